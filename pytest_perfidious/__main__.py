@@ -1,0 +1,5 @@
+import sys
+
+from pytest_perfidious.cli import main
+
+sys.exit(main())

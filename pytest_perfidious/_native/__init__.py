@@ -1,0 +1,1 @@
+"""The extensions built from native/."""

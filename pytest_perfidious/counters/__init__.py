@@ -1,0 +1,1 @@
+"""What can be counted, and how. Nothing here knows of pytest."""

@@ -1,0 +1,1 @@
+"""The measuring process: a pinned pytest that runs each test alone and counts it."""

@@ -1,0 +1,1 @@
+"""The part of the plugin that lives in the user's pytest process."""
