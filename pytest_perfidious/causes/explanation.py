@@ -1,0 +1,102 @@
+"""The few lines of a failure that say where the change is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pytest_perfidious.causes.blame import suspects
+from pytest_perfidious.causes.files import IO_EVENTS
+from pytest_perfidious.causes.tree import CallTree
+
+_MOST_LINES = 4
+_MOST_CALLEES = 2
+#: A change smaller than this part of the largest is not worth a line.
+_NOTABLE = 0.05
+
+_Row = tuple[int, str]
+
+
+def explain(
+    before: Mapping[str, Any] | None, after: Mapping[str, Any], events: Iterable[str]
+) -> list[str]:
+    """Lines that name the functions, native symbols or files behind a rise in `events`.
+
+    With nothing `before`, as when a test is over its limit, they name the largest costs.
+    """
+    before = before or {}
+    events = list(events)
+    lines: list[str] = []
+    if "profile" in after and any(event not in IO_EVENTS for event in events):
+        if "profile" in before:
+            lines += _table("instructions by function", _changed_functions(before, after))
+            lines += _table("instructions by native symbol", _changed_symbols(before, after))
+        else:
+            lines += _table("most instructions", _dearest_functions(after), sign="")
+    for event in events:
+        if event in IO_EVENTS and "io" in after:
+            rows = _changed_files(before.get("io", {}), after["io"], event)
+            lines += _table(f"{event} by file", rows)
+    return lines
+
+
+def _table(title: str, rows: Iterable[_Row], sign: str = "+") -> list[str]:
+    cells = [(f"{number:{sign},}", _printable(text)) for number, text in rows]
+    width = max((len(number) for number, _ in cells), default=0)
+    return [f"{title}:", *(f"  {n:>{width}}  {text}" for n, text in cells)] if cells else []
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold line breaks, terminal escapes and bytes that are not text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _largest(changes: Mapping[str, int], most: int = _MOST_LINES, scale: int = 0) -> list[str]:
+    """The names of the notable rises, largest first."""
+    least = _NOTABLE * max([scale, *changes.values()])
+    rises = [name for name, change in changes.items() if change > 0 and change >= least]
+    return sorted(rises, key=lambda name: (-changes[name], name))[:most]
+
+
+def _changed_functions(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[_Row]:
+    old, new = CallTree(before), CallTree(after)
+
+    def calls(name: str) -> str:
+        was = old.calls(name)
+        return f"calls {'?' if was is None else format(was, ',')} -> {new.calls(name):,}"
+
+    found = {suspect.name: suspect for suspect in suspects(old, new)}
+    for name in _largest({name: suspect.change for name, suspect in found.items()}):
+        suspect = found[name]
+        note = "code changed, " if suspect.edited else ""
+        origin = f", from {suspect.caller}" if suspect.caller and not suspect.edited else ""
+        yield suspect.change, f"{name}  ({note}{calls(name)}{origin})"
+        callees = {callee: change for callee, change in suspect.changes.items() if callee != name}
+        for callee in _largest(callees, _MOST_CALLEES, scale=suspect.change):
+            yield callees[callee], f"  of that, in {callee}  ({calls(callee)})"
+
+
+def _dearest_functions(details: Mapping[str, Any]) -> Iterator[_Row]:
+    functions = CallTree(details).functions
+    for name in _largest({name: function.own for name, function in functions.items()}):
+        yield functions[name].own, f"{name}  (calls {functions[name].calls:,})"
+
+
+def _changed_symbols(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[_Row]:
+    old, new = before["profile"].get("symbols"), after["profile"].get("symbols")
+    if old and new:
+        cut = before["profile"].get("symbol_cut", 0)
+        changes = {name: cost - old.get(name, cut) for name, cost in new.items()}
+        for name in _largest(changes, _MOST_LINES - 1):
+            yield changes[name], name
+
+
+def _changed_files(
+    before: Mapping[str, Any], after: Mapping[str, Any], event: str
+) -> Iterator[_Row]:
+    kind, figure = IO_EVENTS[event]
+    old = {name: file[kind][figure] for name, file in before.items()}
+    changes = {name: file[kind][figure] - old.get(name, 0) for name, file in after.items()}
+    for name in _largest(changes):
+        was = old.get(name, 0)
+        yield changes[name], f"{name}  ({figure} {was:,} -> {was + changes[name]:,})"
