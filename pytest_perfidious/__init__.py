@@ -3,25 +3,63 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-# Every pytest run imports this package, so each name is loaded on first use.
+from pytest_perfidious.errors import (
+    CounterIOError,
+    CounterOverflowError,
+    EventNotFoundError,
+    NotCountedError,
+    PerfidiousError,
+    PmuNotFoundError,
+    SettingError,
+)
+
+__all__ = [
+    "CounterIOError",
+    "CounterOverflowError",
+    "EventNotFoundError",
+    "Handle",
+    "NotCountedError",
+    "PerfidiousError",
+    "PmuEventInfo",
+    "PmuInfo",
+    "PmuNotFoundError",
+    "ReadResult",
+    "SettingError",
+    "get_pmu_info",
+    "global_handle",
+    "list_pmu_events",
+    "list_pmus",
+    "open",
+    "request_handle",
+]
+
+# Every pytest run imports this package, so each of these is loaded on first use.
 _HOMES = {
-    "counters.handle": ["open", "Handle", "ReadResult"],
-    "counters.pmus": ["list_pmus", "get_pmu_info", "list_pmu_events", "PmuInfo", "PmuEventInfo"],
-    "errors": [
-        "PerfidiousError",
-        "CounterIOError",
-        "CounterOverflowError",
-        "EventNotFoundError",
-        "NotCountedError",
-        "PmuNotFoundError",
-    ],
+    "counters.handle": ["Handle", "ReadResult", "open"],
+    "counters.pmus": ["PmuEventInfo", "PmuInfo", "get_pmu_info", "list_pmu_events", "list_pmus"],
+    "session.handles": ["global_handle", "request_handle"],
 }
 
+if TYPE_CHECKING:
+    from pytest_perfidious.counters.handle import Handle, ReadResult, open
+    from pytest_perfidious.counters.pmus import (
+        PmuEventInfo,
+        PmuInfo,
+        get_pmu_info,
+        list_pmu_events,
+        list_pmus,
+    )
+    from pytest_perfidious.session.handles import global_handle, request_handle
+else:
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

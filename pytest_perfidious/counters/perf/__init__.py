@@ -1,0 +1,1 @@
+"""The kernel's perf events: their names, and counting them in groups."""
