@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from cffi import FFI
 
@@ -80,7 +80,7 @@ class NamedEvent:
 
 class Libpfm:
     def __init__(self, declarations: str = DECLARATIONS) -> None:
-        self.ffi: Any = FFI()
+        self.ffi = cast(Any, FFI())
         self.ffi.cdef(declarations)
         try:
             self.lib = self.ffi.dlopen(LIBRARY, os.RTLD_NOW | os.RTLD_NODELETE)

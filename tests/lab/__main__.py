@@ -1,0 +1,64 @@
+"""Run pytest, or any command, in an emulated aarch64 machine that has a real PMU driver.
+
+    scripts/pmu-lab                          the whole proof of the hardware engine
+    scripts/pmu-lab -- tests/hardware -x     pytest, with these arguments
+    scripts/pmu-lab --run -- perfidious doctor
+
+The command runs unprivileged in a copy of the project, and its exit status is ours.
+"""
+
+import argparse
+import shlex
+import sys
+
+from tests.lab import guest, image
+from tests.lab.guest import Machine
+
+PYTEST = ["python3", "-m", "pytest"]
+WITHOUT_COUNTERS = ["tests/hardware/test_refusals.py", "tests/hardware/test_software.py"]
+PROOF = [
+    # Two cycles to the instruction, so that swapping the two cannot go unseen.
+    (Machine(shift=1), ["tests/hardware/test_pmu.py", "tests/hardware/test_gate.py"]),
+    (Machine(paranoid=3), WITHOUT_COUNTERS),
+    (Machine(pmu=False), WITHOUT_COUNTERS),
+]
+
+
+def parse():
+    parser = argparse.ArgumentParser(
+        "scripts/pmu-lab", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("--run", action="store_true", help="the arguments are a command, not pytest's")
+    add("--cpu", default=Machine.cpu, help="QEMU's CPU model, such as max,pauth-impdef=on")
+    add("--pmu", choices=["on", "off"], default="on")
+    add("--shift", type=int, default=Machine.shift, help="2**SHIFT cycles to the instruction")
+    add("--paranoid", type=int, default=Machine.paranoid, help="the guest's perf_event_paranoid")
+    add("--timeout", type=float, default=Machine.timeout, help="in seconds")
+    add("--apt", action="append", default=[], metavar="PACKAGE", help="add a Debian package")
+    add("--pip", action="append", default=[], metavar="WHEEL", help="add a Python package")
+    add("arguments", nargs="*")
+    options = parser.parse_args()
+    if sys.argv[1:] and not options.arguments:
+        parser.error("say what to run, or give no options for the whole proof")
+    return options
+
+
+def main():
+    options = parse()
+    image.check_host()
+    system = image.system(options.apt, options.pip, guest.warm_up)
+    if options.arguments:
+        machine = Machine(
+            options.cpu, options.pmu == "on", options.shift, options.paranoid, options.timeout
+        )
+        command = options.arguments if options.run else PYTEST + options.arguments
+        return guest.run(system, machine, command)
+    for machine, arguments in PROOF:
+        print(f"pmu-lab: {machine}: pytest {shlex.join(arguments)}", flush=True)
+        if status := guest.run(system, machine, [*PYTEST, "-q", *arguments]):
+            return status
+    return 0
+
+
+sys.exit(main())
