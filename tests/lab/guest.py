@@ -64,13 +64,14 @@ def _job(machine, command):
         "PMU_LAB_PROMISES": machine.promises(),
         "PMU_LAB_SHIFT": str(machine.shift),
     }
-    user = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items()), *command])
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    user = shlex.join(["/opt/busybox/env", *settings, *command])
     return f"""
         /bin/busybox --install -s /opt/busybox
         export PATH=/opt/busybox
         echo {machine.paranoid} > /proc/sys/kernel/perf_event_paranoid
         mkdir -p /{WORK} && chown -R lab:lab /{HOME} && cd /{WORK}
-        (su lab -c {shlex.quote(f"exec /opt/busybox/{user}")}; echo $? > /tmp/status) </dev/null 2>&1 | cat
+        (su lab -c {shlex.quote(user)}; echo $? > /tmp/status) < /dev/null 2>&1 | cat
         echo "{STATUS_MARK.decode()}$(cat /tmp/status)"
     """
 

@@ -57,7 +57,7 @@ def check_host():
 
 def run(*command, **options):
     command = [str(word) for word in command]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    done = subprocess.run(command, capture_output=True, **options)
     if done.returncode:
         output = (done.stdout + done.stderr).decode(errors="replace")
         sys.exit(f"{output}pmu-lab: {command[0]} failed")

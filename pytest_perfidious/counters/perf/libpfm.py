@@ -56,10 +56,12 @@ int pfm_get_event_info(int index, int os, pfm_event_info_t *info);
 int pfm_get_event_attr_info(int index, int attribute, int os, pfm_event_attr_info_t *info);
 int pfm_get_os_event_encoding(const char *name, int levels, int os, void *argument);
 int pfm_pmu_validate(int pmu, FILE *log);
+int fflush(FILE *file);
 void free(void *pointer);
 """
 
-OS_NONE = 0
+CORE_PMU = 1
+_OS_NONE = 0
 _OS_PERF_EVENT = 1
 _USER_LEVEL = 8
 _ALL_LEVELS = 9
@@ -79,9 +81,9 @@ class NamedEvent:
 
 
 class Libpfm:
-    def __init__(self, declarations: str = DECLARATIONS) -> None:
+    def __init__(self) -> None:
         self.ffi = cast(Any, FFI())
-        self.ffi.cdef(declarations)
+        self.ffi.cdef(DECLARATIONS)
         try:
             self.lib = self.ffi.dlopen(LIBRARY, os.RTLD_NOW | os.RTLD_NODELETE)
         except OSError:
@@ -117,19 +119,23 @@ class Libpfm:
 
     def event(self, index: int) -> Any:
         info = self.new("pfm_event_info_t")
-        if status := self.lib.pfm_get_event_info(index, OS_NONE, info):
+        if status := self.lib.pfm_get_event_info(index, _OS_NONE, info):
             raise CounterIOError(f"libpfm4 cannot describe event {index}: {self.error(status)}")
         return info
 
     def unit_masks(self, event: Any) -> dict[str, str]:
         """The description of each variant of an event, by name."""
-        masks = {}
+        masks = (info for info in self.attributes(event) if info.type == _UNIT_MASK)
+        return {self.text(mask.name): self.text(mask.desc) for mask in masks}
+
+    def attributes(self, event: Any) -> Iterator[Any]:
         for attribute in range(event.nattrs):
             info = self.new("pfm_event_attr_info_t")
-            status = self.lib.pfm_get_event_attr_info(event.idx, attribute, OS_NONE, info)
-            if status == 0 and info.type == _UNIT_MASK:
-                masks[self.text(info.name)] = self.text(info.desc)
-        return masks
+            if status := self.lib.pfm_get_event_attr_info(event.idx, attribute, _OS_NONE, info):
+                raise CounterIOError(
+                    f"libpfm4 cannot describe {self.text(event.name)}: {self.error(status)}"
+                )
+            yield info
 
     def find(self, name: str) -> NamedEvent | None:
         """The event under its shortest full name, which is the same however it was spelled."""
@@ -145,7 +151,7 @@ class Libpfm:
         """What would be written to the PMU's registers to count in user space and the kernel."""
         codes = self.ffi.new("uint64_t[8]")
         argument = self.new("pfm_pmu_encode_arg_t", codes=codes, count=len(codes))
-        status = self.lib.pfm_get_os_event_encoding(name.encode(), _ALL_LEVELS, OS_NONE, argument)
+        status = self.lib.pfm_get_os_event_encoding(name.encode(), _ALL_LEVELS, _OS_NONE, argument)
         if status:
             raise self._bad_event(name, status)
         return [codes[index] for index in range(argument.count)]
