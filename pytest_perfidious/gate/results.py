@@ -32,7 +32,9 @@ class Figure:
     baseline: Count | None = None
     #: How far from the baseline a count may be, in the event's units.
     allowed: Count = 0
-    #: The test's own spread made `allowed` more than the tolerance.
+    #: How far apart the test's samples usually are.
+    spread: Count = 0
+    #: The spread made `allowed` more than the tolerance.
     widened: bool = False
     limit: Count | None = None
     #: The test's own tolerance, from its entry or its marker.
@@ -65,6 +67,8 @@ class Figure:
         }
         if len(self.samples) > 1:
             data["samples"] = list(self.samples)
+        if self.spread:
+            data["spread"] = self.spread
         if self.widened:
             data["widened"] = True
         if self.limit is not None:
@@ -85,7 +89,8 @@ class Figure:
             tuple([as_count(sample, "a sample") for sample in samples]) if samples else (value,),
             None if baseline is None else as_count(baseline, '"baseline"'),
             as_count(data.get("allowed", 0), '"allowed"'),
-            "widened" in data,
+            as_count(data.get("spread", 0), '"spread"'),
+            bool(data.get("widened")),
             None if limit is None else as_count(limit, '"limit"'),
             None if tolerance is None else parse_tolerance(str(tolerance)),
         )
@@ -105,6 +110,7 @@ class Result:
     failure: str | None = None
     advice: tuple[str, ...] = ()
     in_place: bool = False
+    line: int = 0
     #: The measurement's details, and those saved with the baseline.
     details: Mapping[str, Any] = field(default_factory=dict)
     baseline_details: Mapping[str, Any] = field(default_factory=dict)
@@ -141,6 +147,8 @@ class Result:
             data["region"] = self.region
         if self.failure is not None:
             data["failure"] = self.failure
+        if self.failure is not None and self.line:
+            data["line"] = self.line
         if self.advice:
             data["advice"] = list(self.advice)
         if self.in_place:
@@ -181,7 +189,8 @@ class Result:
             None if reason is None else as_text(reason, '"reason"'),
             None if failure is None else as_text(failure, '"failure"'),
             tuple([as_text(line, '"advice"') for line in data.get("advice", ())]),
-            "in-place" in data,
+            bool(data.get("in-place")),
+            int(as_count(data.get("line", 0), '"line"')),
             details,
             before,
             update or {},

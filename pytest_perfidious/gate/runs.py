@@ -43,6 +43,8 @@ class Report:
     against: str | None = None
     #: The counts were saved, so a regression among them is an accepted one.
     saved: bool = False
+    #: The baselines folder: from the root if it lies within, else in full.
+    folder: str | None = None
     machine: Callable[[], Machine | None] = field(default=lambda: None, compare=False)
 
     @property
@@ -79,7 +81,7 @@ def conclude(results: Iterable[Result], run: Run, baselines: Baselines, rules: R
         vanished, idle = _unused_entries(latest, run, baselines)
         findings += _matching(latest, baselines, rules)
         findings += _unused(vanished, idle, rules)
-    elif _counted(latest) and not _compared(latest):
+    elif _counted(latest) and not compared(latest):
         findings.append((f"Nothing was compared: {rules.against} has none of these tests.", False))
     if unsteady := [result.key for result in latest if result.status == UNSTEADY]:
         text = (
@@ -87,6 +89,7 @@ def conclude(results: Iterable[Result], run: Run, baselines: Baselines, rules: R
             "Look for clocks, races, randomness and I/O."
         )
         findings.append((text, False))
+    folder = baselines.folder
     return Report(
         baselines.environment,
         latest,
@@ -95,6 +98,9 @@ def conclude(results: Iterable[Result], run: Run, baselines: Baselines, rules: R
         vanished=vanished,
         tolerances=rules.tolerances,
         against=rules.against,
+        folder=(
+            folder.relative_to(run.root) if folder.is_relative_to(run.root) else folder
+        ).as_posix(),
         machine=rules.machine,
     )
 
@@ -103,7 +109,7 @@ def _counted(results: Iterable[Result]) -> bool:
     return any(result.figures for result in results)
 
 
-def _compared(results: Iterable[Result]) -> bool:
+def compared(results: Iterable[Result]) -> bool:
     return any(f.baseline is not None for result in results for f in result.figures)
 
 
@@ -124,13 +130,19 @@ def _measuring(results: Collection[Result], run: Run, rules: Rules) -> Iterator[
         yield "Tests are marked, but none could be measured.", True
     elif overlooked:
         yield f"Marked, but never measured: {some(overlooked)}.", rules.strict or rules.saving
-    left_out = [
+    if rules.saving:
+        yield from ((problem, True) for problem in left_out(results))
+
+
+def left_out(results: Iterable[Result]) -> list[str]:
+    """The problem, if there is one, of a save that cannot hold every count."""
+    keys = [
         result.key
         for result in results
         if result.status == NOT_MEASURED or any(figure.over_limit for figure in result.figures)
     ]
-    if rules.saving and left_out:
-        yield f"The save left out {plural(len(left_out), 'test')}: {some(left_out)}.", True
+    why = "not measured or over a limit"
+    return [f"The save left out {plural(len(keys), 'test')}, {why}: {some(keys)}."] if keys else []
 
 
 def _matching(
@@ -139,7 +151,7 @@ def _matching(
     """Whether the counts had anything to be compared with."""
     if rules.saving or not _counted(results):
         return
-    if _compared(results):
+    if compared(results):
         if new := sum(result.status == NEW for result in results):
             yield f"No baseline yet for {plural(new, 'test')}. To save:\n  {rules.command()}", False
         return

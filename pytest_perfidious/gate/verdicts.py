@@ -70,6 +70,8 @@ class Subject:
     in_place: bool = False
     #: What selects the test on a command line, if not its node id, as from another folder.
     argument: str | None = None
+    #: Where the test begins in its file, from 1; 0 if that is not known.
+    line: int = 0
 
     @property
     def key(self) -> str:
@@ -120,6 +122,7 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
         failure,
         measurement.advice,
         subject.in_place,
+        subject.line,
         measurement.details,
         causes.summarise(context.details),
         update,
@@ -127,9 +130,7 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
     )
 
 
-def entry_from(
-    subject: Subject, measurement: Measurement, rules: Rules, machine: Machine | None = None
-) -> Entry | None:
+def entry_from(subject: Subject, measurement: Measurement, rules: Rules) -> Entry | None:
     """The entry that a save would write, to compare with in memory. None if nothing was counted."""
     counts, spread = {}, {}
     for event in subject.events:
@@ -142,7 +143,7 @@ def entry_from(
         counts,
         spread,
         subject.region,
-        context=lambda: Context(measurement.details, machine),
+        context=lambda: Context(measurement.details),
     )
 
 
@@ -197,7 +198,16 @@ class _Scale:
             status = REGRESSED
         widened = allowed > tolerance
         return Figure(
-            self.event, status, value, samples, baseline, allowed, widened, self.limit, self.own
+            self.event,
+            status,
+            value,
+            samples,
+            baseline,
+            allowed,
+            spread,
+            widened,
+            self.limit,
+            self.own,
         )
 
     def wants_sample(self, figure: Figure) -> bool:

@@ -19,6 +19,7 @@ def render(report: Report) -> bytes:
         "failed": report.failed,
         "saved": report.saved,
         "against": report.against,
+        "baselines": report.folder,
         "tolerance": str(report.tolerances) or None,
         "problems": report.problems,
         "notices": report.notices,
@@ -50,7 +51,7 @@ def read(path: Path) -> Report:
             place = key
             results.append(Result.from_row(key, row, events))
         place = ""
-        against = data.get("against")
+        against, folder = data.get("against"), data.get("baselines")
         return Report(
             Environment.from_json(data["environment"]),
             tuple(results),
@@ -60,6 +61,7 @@ def read(path: Path) -> Report:
             tolerances=parse_tolerances(data.get("tolerance")),
             against=None if against is None else files.as_text(against, '"against"'),
             saved=bool(data.get("saved")),
+            folder=None if folder is None else files.as_text(folder, '"baselines"'),
             machine=lambda: machine,
         )
     except (ValueError, TypeError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_perfidious.gate.results import (
@@ -11,11 +10,10 @@ from pytest_perfidious.gate.results import (
     NOT_MEASURED,
     REGRESSED,
     UNSTEADY,
-    Figure,
-    Result,
 )
 from pytest_perfidious.gate.runs import Report
-from pytest_perfidious.gate.wording import change, label, number, printable, some
+from pytest_perfidious.gate.wording import printable, some
+from pytest_perfidious.reports import contents
 
 #: The rows of a short summary, shared between its tables.
 ROWS = 20
@@ -33,32 +31,39 @@ def summary(
 ) -> list[str]:
     """The lines to write. Only a command, which must survive pasting, is wider than `width`."""
     lines = [*_tables(report, everything, width), *_messages(report, everything, width)]
+    return _paint(lines, colour)
+
+
+def failures(report: Report, *, colour: bool = False, everything: bool = False) -> list[str]:
+    """Each failure under its test's name, for where there is no pytest to show them."""
+    failed = contents.failures(report)
+    lines: list[_Line] = []
+    for result in failed[: None if everything else REMARKS]:
+        lines.append((f"FAILED {printable(result.key)}", _RED))
+        lines += [(printable(line), None) for line in f"{result.failure}\n".split("\n")]
+    if not everything and len(failed) > REMARKS:
+        lines += [(f"... and {len(failed) - REMARKS:,} more (-v shows them all)", None), ("", None)]
+    return _paint(lines, colour)
+
+
+def _paint(lines: Sequence[_Line], colour: bool) -> list[str]:
     return [f"\x1b[{code}m{text}\x1b[0m" if colour and code else text for text, code in lines]
 
 
 def _tables(report: Report, everything: bool, width: int) -> Iterator[_Line]:
-    by_event: dict[str, list[tuple[Result, Figure]]] = defaultdict(list)
-    for result in report.results:
-        for figure in result.figures:
-            by_event[figure.event.name].append((result, figure))
-    most = None if everything else max(ROWS // max(len(by_event), 1), 3)
-    for pairs in by_event.values():
-        pairs.sort(key=lambda pair: (pair[1].badness, -pair[1].value, pair[0].key))
-        shown = pairs[:most]
-        rows = [
-            (r.key, number(f.baseline), number(f.value), change(f.value, f.baseline), f.status)
-            for r, f in shown
-        ]
-        headers = (label(pairs[0][1].event), "baseline", "count", "change", "status")
-        heading, rule, *body = _table(headers, rows, width)
+    tables = contents.tables(report, None if everything else ROWS)
+    for table in tables:
+        heading, rule, *body = _lay_out(table.headers, table.rows, width)
         yield from [(heading, _BOLD), (rule, None)]
-        yield from zip(body, (_COLOURS.get(figure.status) for _, figure in shown), strict=True)
-        if len(shown) < len(pairs):
-            yield f"... and {len(pairs) - len(shown):,} more (-v shows them all)", None
+        yield from (
+            (line, _COLOURS.get(row[-1])) for line, row in zip(body, table.rows, strict=True)
+        )
+        if table.hidden:
+            yield f"... and {table.hidden:,} more (-v shows them all)", None
         yield "", None
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:
+def _lay_out(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:
     """The first column is a test's key, which gives way so that the figures fit."""
     from tabulate import tabulate
 
@@ -89,7 +94,7 @@ def _shorten(key: str, room: int) -> str:
 
 
 def _messages(report: Report, everything: bool, width: int) -> Iterator[_Line]:
-    remarks = list(remarks_on(report).items())
+    remarks = list(contents.remarks(report).items())
     for text, keys in remarks[: None if everything else REMARKS]:
         yield from _wrap(f"{some(keys, len(keys) if everything else 2)}: {text}", width, _YELLOW)
     if not everything and len(remarks) > REMARKS:
@@ -98,22 +103,7 @@ def _messages(report: Report, everything: bool, width: int) -> Iterator[_Line]:
         yield from _wrap(notice, width, None)
     for problem in report.problems:
         yield from _wrap(f"FAILED: {problem}", width, _RED)
-    against = f" against {report.against}" if report.against else ""
-    tally = f"{report.tally}{against} ({report.environment.title})"
-    yield from _wrap(tally, width, _RED if report.failed else _GREEN)
-
-
-def remarks_on(report: Report) -> dict[str, list[str]]:
-    """Each reason and piece of advice once, with the tests that it is about, worst first."""
-    remarks: dict[str, list[str]] = defaultdict(list)
-    remarked = (result for result in report.results if result.reason or result.advice)
-    for result in sorted(remarked, key=lambda result: result.badness):
-        if result.reason:
-            prefix = "not measured: " if result.status == NOT_MEASURED else ""
-            remarks[prefix + result.reason].append(result.key)
-        for advice in result.advice:
-            remarks[advice].append(result.key)
-    return remarks
+    yield from _wrap(contents.headline(report), width, _RED if report.failed else _GREEN)
 
 
 def _wrap(text: str, width: int, colour: str | None) -> Iterator[_Line]:

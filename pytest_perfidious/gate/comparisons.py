@@ -1,0 +1,136 @@
+"""Judging recorded counts: against other recorded counts, or for the baselines to take in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pytest_perfidious.errors import SettingError
+from pytest_perfidious.gate.baselines import Baselines
+from pytest_perfidious.gate.entries import Context, Entry
+from pytest_perfidious.gate.records import UNCOUNTED, FolderRecord, Record, ReportRecord
+from pytest_perfidious.gate.results import Result
+from pytest_perfidious.gate.runs import Report, compared, left_out
+from pytest_perfidious.gate.verdicts import Rules, Subject, judge
+from pytest_perfidious.gate.wording import some
+from pytest_perfidious.measuring.results import Measurement
+
+
+def compare(old: Sequence[Record], new: Sequence[Record], rules: Rules) -> list[Report]:
+    """A report for each environment of `new`, against the same one of `old`."""
+    before = {record.environment.folder: record for record in old}
+    if all(record.environment.folder not in before for record in new):
+        differences = min(
+            (n.environment.differences(o.environment) for o in old for n in new), key=len
+        )
+        raise SettingError(
+            "the counts are from different environments, so they cannot be compared: "
+            + "; ".join(differences)
+        )
+    reports = []
+    for after in new:
+        if record := before.get(after.environment.folder):
+            reports.append(_compare(record, after, rules))
+        else:
+            text = (f"Nothing was compared: {rules.against} lacks this environment.",)
+            problems, notices = (text, ()) if rules.strict else ((), text)
+            reports.append(Report(after.environment, (), problems, notices, against=rules.against))
+    return reports
+
+
+def _compare(before: Record, after: Record, rules: Rules) -> Report:
+    tolerances = rules.tolerances if rules.tolerances.by_event else after.tolerances
+    rules = replace(rules, tolerances=tolerances, machine=lambda: None)
+    results, one_sided = [], set()
+    places = list(after.places())
+    for place in places:
+        subject, measurement = after.measured(*place)
+        entry = before.entry(*place)
+        if entry and (extra := measurement.samples.keys() - entry.counts.keys()):
+            # That one side counted more events is no regression.
+            one_sided |= extra
+            kept = [e for e in subject.events if e.name in entry.counts or e is UNCOUNTED]
+            limits = {name: most for name, most in subject.limits.items() if name not in extra}
+            subject = replace(subject, events=kept, limits=limits)
+        result = judge(subject, measurement, entry, rules)
+        if result.fails and (own := after.entry(*place)):
+            result = _explained(subject, measurement, entry, own.context(), rules)
+        results.append(result)
+
+    gaps = []
+    if absent := set(before.places()).difference(places):
+        gaps.append(f"Only in {rules.against}: {some(sorted(key for _, key in absent))}.")
+    if one_sided:
+        gaps.append(f"Not compared, as {rules.against} lacks them: {some(sorted(one_sided))}.")
+    problems, notices = (gaps, []) if rules.strict else ([], gaps)
+    if not compared(results):
+        problems.append("Nothing was compared: the two have no test and event in common.")
+    return Report(
+        after.environment,
+        tuple(results),
+        tuple(problems),
+        tuple(notices),
+        tolerances=tolerances,
+        against=rules.against,
+    )
+
+
+def _explained(
+    subject: Subject, measurement: Measurement, entry: Entry | None, now: Context, rules: Rules
+) -> Result:
+    """Judge a failure again with what explains it, which is not worth reading for the rest."""
+    measurement = replace(measurement, details=now.details)
+    return judge(subject, measurement, entry, replace(rules, machine=lambda: now.machine))
+
+
+def listing(record: FolderRecord) -> Report:
+    """A folder's entries as a report, with nothing to compare them to."""
+    results = []
+    for place in record.places():
+        subject, measurement = record.measured(*place)
+        entry = record.entry(*place)
+        assert entry is not None
+        result = judge(subject, measurement, entry, Rules())
+        note = entry.by_hand.get("note")
+        results.append(
+            replace(
+                result,
+                figures=tuple([replace(figure, baseline=None) for figure in result.figures]),
+                advice=() if note is None else (str(note),),
+                details=entry.context().details,
+            )
+        )
+    return Report(record.environment, tuple(results), saved=True)
+
+
+def acceptance(report: Report, baselines: Baselines) -> Report:
+    """`report`, judged anew as a save into the baselines as they are now."""
+    record, rules = (
+        ReportRecord(report),
+        Rules(report.tolerances, saving=True, machine=report.machine),
+    )
+    results = [
+        judge(*record.measured(*place), baselines.entry(*place), rules) for place in record.places()
+    ]
+    return replace(
+        report, results=tuple(results), problems=tuple(left_out(results)), notices=(), against=None
+    )
+
+
+def merged(reports: Iterable[Report]) -> list[Report]:
+    """One report for each environment, as from the shards of a run. Of a test, the last counts."""
+    shards: dict[str, list[Report]] = {}
+    for report in reports:
+        shards.setdefault(report.environment.folder, []).append(report)
+    return [_merge(parts) for parts in shards.values()]
+
+
+def _merge(parts: Sequence[Report]) -> Report:
+    return replace(
+        parts[-1],
+        results=tuple({(r.file, r.key): r for part in parts for r in part.results}.values()),
+        problems=tuple(dict.fromkeys(text for part in parts for text in part.problems)),
+        notices=tuple(dict.fromkeys(text for part in parts for text in part.notices)),
+        vanished={file: keys for part in parts for file, keys in part.vanished.items()},
+        machine=lambda: next(filter(None, (part.machine() for part in parts)), None),
+    )
