@@ -1,0 +1,325 @@
+"""Makes a `CounterSource` a source like the built-in ones."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic_ns
+from typing import Any
+
+from pytest_perfidious.counters.source import (
+    NOISY_TOLERANCE,
+    Count,
+    Counter,
+    Event,
+    Reading,
+    Source,
+)
+from pytest_perfidious.errors import EventNotFoundError
+from pytest_perfidious.sources.counter_source import CounterSource
+from pytest_perfidious.sources.guard import SourceFault, guarded
+from pytest_perfidious.sources.records import CounterSet, CustomCounter, Selection
+
+#: A time, and a delta's growth since the sample before or an absolute counter's level.
+Sample = tuple[int, Count]
+
+LIMIT = 2**63
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One event of a counter: the whole of it, or one core."""
+
+    event: Event
+    counter: CustomCounter
+    ids: Sequence[int]
+
+
+class CustomSource(Source):
+    def __init__(self, custom: CounterSource) -> None:
+        self.custom = custom
+        self.name = f"custom:{custom.name}"
+        self.offers = {
+            name: Offer(self._event(name, counter), counter, ids)
+            for counter in custom.counters
+            for name, ids in counter.event_ids.items()
+        }
+        self.enabled: list[Capture] = []
+
+    def _event(self, name: str, counter: CustomCounter) -> Event:
+        parents = {"device": counter.device, "set": counter.counter_set}
+        where = ", ".join(f"{kind} {parent.name}" for kind, parent in parents.items() if parent)
+        return Event(
+            name,
+            self.name,
+            f"{counter.description} ({where})".lstrip() if where else counter.description,
+            counter.units,
+            noisy=counter.noisy,
+            absolute=counter.kind == "absolute",
+            tolerance=NOISY_TOLERANCE if counter.noisy else Event.tolerance,
+        )
+
+    def events(self) -> Sequence[Event]:
+        return [offer.event for offer in self.offers.values()]
+
+    def plan(self, events: Sequence[Event]) -> list[tuple[Event, ...]]:
+        passes: dict[int, list[Event]] = defaultdict(list)
+        places: dict[CounterSet, dict[CustomCounter, int]] = defaultdict(dict)
+        for event in events:
+            counter = self.offers[event.name].counter
+            number = 0
+            if counter.counter_set and counter.counter_set.size:
+                taken = places[counter.counter_set]
+                number = taken.setdefault(counter, len(taken)) // counter.counter_set.size
+            passes[number].append(event)
+        return [tuple(group) for group in passes.values()]
+
+    def open(self, events: Sequence[Event], period: float | None = None) -> Capture:
+        """With a `period`, the source is told of it and samples are kept."""
+        for event in events:
+            if event.name not in self.offers:
+                raise EventNotFoundError(f"source {self.custom.name} has no counter {event.name}")
+        return Capture(self, [self.offers[event.name] for event in events], period)
+
+    def reselect(self) -> None:
+        """Tell the source what is wanted now. Nested regions enable several captures at once."""
+        wanted = [capture.selection for capture in self.enabled if capture.selection]
+        selection = Selection()
+        if wanted:
+            selection = Selection(wanted[-1].period, frozenset().union(*(s.ids for s in wanted)))
+        if selection != self.custom.selection:
+            self.custom.selection = selection
+            self.custom.select(selection)
+
+
+class Capture(Counter):
+    """Adds up what a source's counters do while it is enabled."""
+
+    def __init__(self, source: CustomSource, offers: list[Offer], period: float | None) -> None:
+        self._source = source
+        self._custom = source.custom
+        self._offers = offers
+        self.selection = Selection(period, frozenset(id for offer in offers for id in offer.ids))
+        self._offers_by_id: dict[int, list[Offer]] = defaultdict(list)
+        for offer in offers:
+            for id in offer.ids:
+                self._offers_by_id[id].append(offer)
+        self._readable = list(dict.fromkeys(o.counter for o in offers if o.counter.read))
+        #: By id: an absolute counter's level, or the running total that `read` last gave.
+        self._last: dict[int, Count] = {}
+        # Held for our own sums, and never while the source's code runs: that may hang.
+        self._lock = threading.RLock()
+        self._failures: dict[str, str] = {}
+        self._counting = False
+        self.reset()
+
+    def reset(self) -> None:
+        with self._lock:
+            self._values: dict[str, Count] = {}
+            #: What has come in without a time since the last sample.
+            self._unsampled: dict[str, Count] = {}
+            self.samples: dict[str, list[Sample]] = {o.event.name: [] for o in self._offers}
+        if self._counting:
+            self._start_counting()
+
+    def enable(self) -> None:
+        if self in self._source.enabled:
+            return
+        self._source.enabled.append(self)
+        self._custom._listeners.append(self._hear)
+        self._call("select", self._source.reselect, self._offers)
+        self._start_counting()
+
+    def disable(self) -> None:
+        if self not in self._source.enabled:
+            return
+        self._collect()
+        self._source.enabled.remove(self)
+        try:
+            # Even a source that has failed gets the chance to switch its hardware off.
+            guarded(self._who("select"), self._source.reselect)
+        except SourceFault as fault:
+            self._spoil(self._offers, str(fault))
+        self._take_sample()
+        self._counting = False
+        self._custom._listeners.remove(self._hear)
+
+    def close(self) -> None:
+        self.disable()
+
+    def abandon(self, reason: str) -> None:
+        """Give up on a source that has hung another thread."""
+        self._spoil(self._offers, reason)
+
+    def read(self) -> Reading:
+        if self._counting:
+            self._collect()
+            self._take_sample()
+        values: dict[str, Count] = {}
+        with self._lock:
+            failures = dict(self._failures)
+            for offer in self._offers:
+                name = offer.event.name
+                if name in failures:
+                    continue
+                value = self._values.get(name, 0) * offer.counter.multiplier
+                if offer.event.absolute and name not in self._values:
+                    failures[name] = f"source {self._custom.name} reported no level for {name}"
+                elif abs(value) >= LIMIT:
+                    failures[name] = f"source {self._custom.name}: {name} does not fit 64 bits"
+                else:
+                    values[name] = value
+        return Reading(values, failures=failures)
+
+    def _start_counting(self) -> None:
+        # What has gathered until now is from before the region, and only sets starting points.
+        self._counting = False
+        self._collect()
+        with self._lock:
+            self._counting = True
+            for offer in self._offers:
+                if offer.event.absolute and any(id in self._last for id in offer.ids):
+                    self._note(offer, self._level(offer), monotonic_ns())
+
+    def _collect(self) -> None:
+        self._call("poll", self._custom.poll, self._offers)
+        for counter in self._readable:
+            offers = [offer for offer in self._offers if offer.counter is counter]
+            self._call(f"reading {counter.name}", partial(self._read, counter), offers)
+
+    def _read(self, counter: CustomCounter) -> None:
+        assert counter.read
+        given: Any = counter.read()
+        values = list(given) if counter.cores else [given]
+        if len(values) != len(counter.ids):
+            raise ValueError(f"{len(values)} values for {counter.cores} cores")
+        now = dict(zip(counter.ids, map(_number, values), strict=True))
+        with self._lock:
+            if counter.kind == "absolute":
+                self._add(now, None)
+                return
+            if self._counting:
+                self._add({id: total - self._last[id] for id, total in now.items()}, None)
+            self._last.update(now)
+
+    def _hear(self, values: Mapping[int, Count], time: int | None) -> None:
+        try:
+            for id in values:
+                if id not in self._custom._by_id:
+                    raise ValueError(f"no counter has the id {id!r}")
+            if time is not None and not isinstance(time, numbers.Integral):
+                raise ValueError(f"the time {time!r} is not in whole nanoseconds")
+        except (TypeError, ValueError) as error:
+            self._spoil(self._offers, f"{self._who('report')}: {error}")
+            return
+        checked = {}
+        for id in values:
+            try:
+                checked[id] = _number(values[id])
+            except (TypeError, LookupError, ValueError) as error:
+                self._spoil(self._offers_by_id.get(id, ()), f"{self._who('report')}: {error}")
+        self._add(checked, None if time is None else int(time))
+
+    def _add(self, values: Mapping[int, Count], time: int | None) -> None:
+        """Take in growths and levels. The cores of one batch change at the same moment."""
+        with self._lock:
+            changed: dict[str, Count] = defaultdict(int)
+            for id, value in values.items():
+                for offer in self._offers_by_id.get(id, ()):
+                    changed[offer.event.name] += value
+                    if offer.event.absolute:
+                        self._last[id] = value
+                    elif value < 0 and self._counting:
+                        self._spoil(
+                            [offer],
+                            f"source {self._custom.name}: {offer.event.name} went down by "
+                            f"{-value}. A delta counter only grows; a level is kind='absolute'",
+                        )
+            if self._counting:
+                for name, growth in changed.items():
+                    offer = self._source.offers[name]
+                    self._note(offer, self._level(offer) if offer.event.absolute else growth, time)
+
+    def _level(self, offer: Offer) -> Count:
+        return sum(self._last.get(id, 0) for id in offer.ids)
+
+    def _note(self, offer: Offer, value: Count, time: int | None) -> None:
+        name = offer.event.name
+        _merge(self._values, offer, value)
+        if time is None:
+            _merge(self._unsampled, offer, value)
+        elif self.selection.period:
+            self.samples[name].append((time, value * offer.counter.multiplier))
+
+    def _take_sample(self) -> None:
+        if not self.selection.period:
+            return
+        with self._lock:
+            now = monotonic_ns()
+            for offer in self._offers:
+                name, samples = offer.event.name, self.samples[offer.event.name]
+                if name in self._unsampled:
+                    samples.append((now, self._unsampled.pop(name) * offer.counter.multiplier))
+                elif not offer.event.absolute:
+                    samples.append((now, 0))
+                elif name in self._values:
+                    samples.append((now, self._level(offer) * offer.counter.multiplier))
+
+    def _call(self, what: str, function: Callable[[], None], offers: list[Offer]) -> None:
+        """Run the source's code, unless all that it could still give is spoiled already."""
+        if any(offer.event.name not in self._failures for offer in offers):
+            try:
+                guarded(self._who(what), function)
+            except SourceFault as fault:
+                self._spoil(offers, str(fault))
+
+    def _who(self, what: str) -> str:
+        return f"source {self._custom.name}: {what}"
+
+    def _spoil(self, offers: Iterable[Offer], reason: str) -> None:
+        with self._lock:
+            for offer in offers:
+                self._failures.setdefault(offer.event.name, reason)
+
+
+def _merge(values: dict[str, Count], offer: Offer, value: Count) -> None:
+    name = offer.event.name
+    if name in values:
+        value = max(values[name], value) if offer.event.absolute else values[name] + value
+    values[name] = value
+
+
+def _number(value: object) -> Count:
+    """A plain int or float, also from NumPy's kinds."""
+    if isinstance(value, numbers.Integral):
+        if abs(int(value)) < 2 * LIMIT:
+            return int(value)
+        raise ValueError("a value does not fit 64 bits")
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    raise ValueError(f"{value!r} is not a finite number")
+
+
+class FailedHook(Source):
+    """Stands for the sources of a hook that failed. Any unknown name may be one of theirs."""
+
+    def __init__(self, plugin: str, fault: str) -> None:
+        self.name = f"custom:{plugin}"
+        self._fault = fault
+
+    def events(self) -> Sequence[Event]:
+        return [Event("(unknown)", self.name, self._fault)]
+
+    def find(self, name: str) -> Event:
+        return Event(name, self.name)
+
+    def obstacle(self, event: Event) -> str:
+        return f"no working source has it, and {self._fault}"
+
+    def open(self, events: Sequence[Event]) -> Counter:
+        raise EventNotFoundError(self._fault)

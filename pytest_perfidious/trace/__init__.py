@@ -1,0 +1,1 @@
+"""Timelines, and the trace files that hold them."""
