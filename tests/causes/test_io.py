@@ -108,7 +108,11 @@ def test_a_number_reused_while_disabled_or_by_dup2_gets_its_new_name(counter):
         file.write(b"22")
         os.dup2(other.fileno(), file.fileno())
         file.write(b"333")
-    assert {name: file.write.bytes for name, file in files(counter).items()} == dict(a=1, b=2, c=3)
+    assert {name: file.write.bytes for name, file in files(counter).items()} == {
+        "a": 1,
+        "b": 2,
+        "c": 3,
+    }
 
 
 def test_many_opens_are_all_counted_but_not_all_listed(counter):

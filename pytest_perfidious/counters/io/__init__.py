@@ -127,7 +127,7 @@ class _IoCounter(Counter):
 
 
 def _oldest_first(record: Any) -> Iterator[Any]:
-    records = []
+    records: list[Any] = []
     while record:
         records.append(record)
         record = record.older

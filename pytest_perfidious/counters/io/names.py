@@ -41,20 +41,21 @@ def watch_random_names() -> set[str]:
     names = tempfile._get_candidate_names()  # type: ignore[attr-defined]
     if not isinstance(names, _RandomNames):
         names = tempfile._name_sequence = _RandomNames(names)  # type: ignore[attr-defined]
-    return names.drawn  # type: ignore[no-any-return]
+    return names.drawn
 
 
 class StableNames:
     def __init__(self, root: Path, temporary: Path | None) -> None:
         self._random = watch_random_names()
-        labels = {
+        labels: dict[str | Path, str] = {
             os.path.expanduser("~"): "~",
             tempfile.gettempdir(): "<tmp>",
             sys.base_prefix: "<python>",
             sys.prefix: "<python>",
             root: ".",
-            **({temporary: "<tmp>"} if temporary else {}),
         }
+        if temporary:
+            labels[temporary] = "<tmp>"
         # A descriptor's path has its links resolved, and a path in a call has not.
         self._labels = {
             spell(folder): label

@@ -1,0 +1,224 @@
+/* Builds a call tree from a frame evaluation hook (PEP 523). Unlike a tracing function, that
+   leaves the bytecode specialised, and so the cost of each function as it is without us. */
+#include <Python.h>
+#include <frameobject.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "api.h"
+
+#if PY_VERSION_HEX >= 0x030C0000
+typedef struct _PyInterpreterFrame frame;
+
+static uintptr_t code_of(frame *frame)
+{
+    PyObject *code = PyUnstable_InterpreterFrame_GetCode(frame);
+    Py_DECREF(code); /* The frame keeps it. */
+    return (uintptr_t)code;
+}
+#else
+#if PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+typedef _PyInterpreterFrame frame;
+#else
+typedef PyFrameObject frame;
+#endif
+
+static uintptr_t code_of(frame *frame)
+{
+    return (uintptr_t)frame->f_code;
+}
+#endif
+
+enum {
+    MOST_EDGES = 1 << 18,
+    HASH_SLOTS = 1 << 14,
+    /* Hooked calls nest on the C stack, which plain ones do not. Deeper ones run unhooked. */
+    DEEPEST = 200,
+};
+
+struct edge {
+    struct edge *same_hash;
+    struct node *caller, *callee;
+    uintptr_t code;
+};
+
+/* Where a thread is. */
+struct place {
+    struct node *node;
+    int depth;
+    uintptr_t stack;
+};
+
+static struct node nodes[MOST_EDGES + 1];
+static struct edge edges[MOST_EDGES], *by_hash[HASH_SLOTS];
+static int node_count = 1, edge_count;
+/* For builds without the GIL. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static _PyFrameEvalFunction evaluate_unhooked;
+static bool following;
+
+static uint64_t (*read_total)(void *);
+static void *reader_context;
+/* Changes whenever counting starts, which makes every thread's `last_total` stale. */
+static unsigned period;
+
+/* A route is known by how much C stack lies between the caller's hook and the callee's. */
+static uintptr_t route_gaps[ROUTE_COUNT], latest_gap;
+
+static _Thread_local struct {
+    struct place place;
+    uint64_t last_total;
+    unsigned period;
+} thread = {.place = {.node = nodes}};
+
+#define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_RELAXED)
+
+/* Charge this thread's work since the last time to a node, or to nobody. */
+static void charge(struct node *node)
+{
+    uint64_t (*read)(void *) = __atomic_load_n(&read_total, __ATOMIC_ACQUIRE);
+    if (!read)
+        return;
+    uint64_t total = read(reader_context);
+    if (node && thread.period == period && total > thread.last_total)
+        ADD(node->counts.own, total - thread.last_total);
+    thread.last_total = total;
+    thread.period = period;
+}
+
+/* Recursion goes back to the earlier node, to keep the tree small. Meeting a function again is not
+   enough for that, or everything behind one decorator would fold together. */
+static struct node *node_for(struct node *caller, uintptr_t code)
+{
+    if (caller->code == code)
+        return caller;
+    for (struct node *earlier = caller; earlier->caller; earlier = earlier->caller)
+        if (earlier->code == code && earlier->caller->code == caller->code)
+            return earlier;
+    Py_INCREF((PyObject *)code);
+    nodes[node_count] = (struct node){.caller = caller, .code = code, .index = node_count};
+    return &nodes[node_count++];
+}
+
+/* When the tree is full, a new callee's work stays with its caller. */
+static struct node *find_callee(struct node *caller, uintptr_t code)
+{
+    uint64_t hash = (code + caller->index) * UINT64_C(0x9E3779B97F4A7C15) >> 32;
+    struct edge **slot = &by_hash[hash % HASH_SLOTS], *edge;
+    pthread_mutex_lock(&lock);
+    for (edge = *slot; edge && (edge->caller != caller || edge->code != code);)
+        edge = edge->same_hash;
+    if (!edge && edge_count < MOST_EDGES) {
+        edge = &edges[edge_count++];
+        *edge = (struct edge){*slot, caller, node_for(caller, code), code};
+        *slot = edge;
+    }
+    pthread_mutex_unlock(&lock);
+    return edge ? edge->callee : caller;
+}
+
+static void count_call(struct node *caller, struct node *callee, uintptr_t gap)
+{
+    int route = ROUTE_COUNT - 1;
+    while (route > 0 && route_gaps[route] != gap)
+        route--;
+    latest_gap = gap;
+    ADD(caller->counts.calls_made[route], 1);
+    ADD(callee->counts.calls, 1);
+}
+
+static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing);
+
+static void set_hook(bool hooked)
+{
+    _PyInterpreterState_SetEvalFrameFunc(PyInterpreterState_Get(),
+                                         hooked ? evaluate : evaluate_unhooked);
+}
+
+/* What varies in cost is between two readings, and is charged to nobody. The rest is the same for
+   each call by one route, so Python can take it off. */
+static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing)
+{
+    struct place caller = thread.place;
+    charge(caller.node);
+    struct place callee = {find_callee(caller.node, code_of(frame)), caller.depth + 1,
+                           (uintptr_t)__builtin_frame_address(0)};
+    if (read_total)
+        count_call(caller.node, callee.node, caller.stack - callee.stack);
+    thread.place = callee;
+    if (callee.depth >= DEEPEST)
+        set_hook(false);
+    charge(NULL);
+
+    PyObject *result = evaluate_unhooked(state, frame, throwing);
+
+    /* Not `thread.place`, which a greenlet may have changed. */
+    charge(callee.node);
+    if (callee.depth >= DEEPEST)
+        set_hook(following);
+    thread.place = caller;
+    return result;
+}
+
+void profile_follow(int follow)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    _PyFrameEvalFunction present = _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get());
+    if (present != evaluate)
+        evaluate_unhooked = present;
+    following = follow;
+    set_hook(follow);
+    PyGILState_Release(gil);
+}
+
+void profile_count(uintptr_t reader, uintptr_t context)
+{
+    /* With the GIL, so that no other thread is inside a reader that is about to be closed. */
+    PyGILState_STATE gil = PyGILState_Ensure();
+    charge(thread.place.node);
+    period++;
+    if (reader)
+        reader_context = (void *)context;
+    __atomic_store_n(&read_total, (uint64_t(*)(void *))reader, __ATOMIC_RELEASE);
+    charge(NULL);
+    PyGILState_Release(gil);
+}
+
+void profile_reset(void)
+{
+    for (struct node *node = profile_next(0); node; node = profile_next(node->index + 1))
+        node->counts = (struct counts){0};
+}
+
+void profile_learn_route(int route)
+{
+    route_gaps[route] = latest_gap;
+}
+
+struct node *profile_next(int index)
+{
+    for (; index < node_count; index++)
+        if (nodes[index].counts.calls || nodes[index].counts.own)
+            return &nodes[index];
+    return NULL;
+}
+
+void profile_append_code(uintptr_t code, uintptr_t list)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (PyList_Append((PyObject *)list, (PyObject *)code) != 0)
+        PyErr_Clear();
+    PyGILState_Release(gil);
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, after_fork);
+}

@@ -1,0 +1,118 @@
+"""Turns the hook's call tree into rows that name functions without paths or line numbers."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zlib
+from collections import defaultdict
+from functools import cache
+from inspect import CO_OPTIMIZED
+from types import CodeType, FunctionType
+from typing import Any
+
+from pytest_perfidious._native.profile import lib
+from pytest_perfidious.causes.tree import NO_CALLER
+from pytest_perfidious.counters.profile.overhead import Overhead, counted_nodes
+
+#: What our own code calls, between the user's frames, while counting is on.
+_HELPERS = ("contextlib:", "threading:")
+#: Switching on and off costs one of our frames less than this. More is a C function under test.
+_SWITCHING = 2000
+
+
+def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
+    """The `functions` of a profile: those that ran while counting, less our own."""
+    nodes = {}
+    for node in counted_nodes():
+        while node and node.index not in nodes:
+            nodes[node.index] = node
+            node = node.caller
+
+    # For each node, the chain of visible functions that leads to it, as an index into `links`.
+    chains: dict[int, int] = {}
+    links: dict[tuple[int, str], int] = {}
+    ours = set()
+    calls: defaultdict[int, int] = defaultdict(int)
+    own: defaultdict[int, int] = defaultdict(int)
+    digests = defaultdict(set)
+    for index, node in sorted(nodes.items()):
+        name, digest = _describe(node.code) if index else ("<caller>", 0)
+        caller = node.caller.index if index else None
+        chain = NO_CALLER if caller is None else chains[caller]
+        cost = overhead.own(node.counts)
+        if name.startswith("pytest_perfidious.") or (caller in ours and name.startswith(_HELPERS)):
+            ours.add(index)
+            if not node.counts.calls and cost > _SWITCHING * periods:
+                own[chain] += cost
+        else:
+            chain = links.setdefault((chain, name), len(links))
+            calls[chain] += node.counts.calls
+            own[chain] += cost
+            digests[name].add(digest)
+        chains[index] = chain
+
+    rows: list[list[Any]] = []
+    row_of = {NO_CALLER: NO_CALLER}
+    for (above, name), chain in links.items():
+        row_of[chain] = row_of[above]
+        if calls[chain] or own[chain]:
+            row_of[chain] = len(rows)
+            code = f"{sum(digests[name]) % 2**24:06x}"
+            rows.append([row_of[above], name, calls[chain], own[chain], code])
+    return rows
+
+
+@cache
+def _describe(node_code: int) -> tuple[str, int]:
+    """The name and the digest of the code object at this address, which the tree keeps alive."""
+    found: list[CodeType] = []
+    lib.profile_append_code(node_code, id(found))
+    [code] = found
+    module = _module(code.co_filename)
+    name = getattr(code, "co_qualname", None) or _methods(module).get(code, code.co_name)
+    return f"{module}:{name.replace('.<locals>', '')}", _digest(code)
+
+
+@cache
+def _module(filename: str) -> str:
+    if filename.startswith("<frozen "):
+        return filename.removeprefix("<frozen ").removesuffix(">")
+    if filename.startswith("<"):  # Generated code, which its maker has labelled.
+        return filename
+    folder, name = os.path.split(os.path.splitext(filename)[0])
+    parts = [] if name == "__init__" else [name]
+    while os.path.basename(folder) and os.path.exists(os.path.join(folder, "__init__.py")):
+        folder, name = os.path.split(folder)
+        parts.insert(0, name)
+    return ".".join(parts)
+
+
+@cache
+def _methods(module: str) -> dict[CodeType, str]:
+    """Python 3.10's code objects do not know their class."""
+    values = list(getattr(sys.modules.get(module), "__dict__", {}).values())
+    classes = [value for value in values if issubclass(type(value), type)]
+    members = [member for owner in classes for member in vars(owner).values()]
+    members += [m.__func__ for m in members if type(m) in (classmethod, staticmethod)]
+    members += [m.fget for m in members if type(m) is property]
+    return {m.__code__: m.__qualname__ for m in members if type(m) is FunctionType}
+
+
+def _digest(code: CodeType) -> int:
+    """Changes when the function is edited, and not when it is moved."""
+    if not code.co_flags & CO_OPTIMIZED:  # A class body holds its line number.
+        return zlib.crc32(ascii(code.co_names).encode())
+    constants = [_constant(constant) for constant in code.co_consts]
+    return zlib.crc32(code.co_code + ascii((code.co_names, constants)).encode())
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, CodeType):
+        return value.co_name
+    if isinstance(value, frozenset):
+        return sorted(ascii(_constant(member)) for member in value)
+    if isinstance(value, tuple):
+        return [_constant(member) for member in value]
+    # A very long integer refuses to be written in decimal.
+    return hex(value) if isinstance(value, int) else value
