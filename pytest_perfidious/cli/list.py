@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import shutil
 import textwrap
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -71,25 +70,14 @@ def _matching(source: Source, pattern: str) -> list[Event]:
         # The pattern may be an alias, or a name that no list holds, such as a raw event.
         names = [pattern]
         if source.name == "hardware":
-            names += filter(matches, _libpfm_names())
+            from pytest_perfidious.counters.perf import libpfm
+
+            with suppress(CounterIOError):
+                names += filter(matches, libpfm.core_event_names())
         for name in names:
             with suppress(EventNotFoundError):
                 events += filter(None, [source.find(name)])
     return list(dict.fromkeys(events))
-
-
-def _libpfm_names() -> Iterator[str]:
-    from pytest_perfidious.counters.perf import libpfm
-
-    try:
-        library = libpfm.load()
-    except CounterIOError:
-        return
-    for pmu in library.pmus():
-        if pmu.is_present and pmu.type == libpfm.CORE_PMU:
-            for event in library.events(pmu):
-                name = f"{library.text(pmu.name)}::{library.text(event.name)}"
-                yield from [f"{name}:{mask}" for mask in library.unit_masks(event)] or [name]
 
 
 def _print(rows: dict[str, _Row]) -> None:

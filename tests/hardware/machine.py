@@ -1,9 +1,11 @@
 """What this machine has, found out without the code under test."""
 
 import ctypes
+import multiprocessing
 import os
 import platform
 import struct
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,34 @@ def require_libpfm():
     except OSError:
         found = None
     require("libpfm4", found, "libpfm4 is not installed")
+
+
+def refuse_perf_events(code):
+    """Make perf_event_open fail in this process with an errno, as a container's profile does."""
+    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
+    fail, allow = 0x0005_0000, 0x7FFF_0000
+    steps = [
+        (load_number, 0, 0, 0),
+        (jump_if_equal, 0, 1, PERF_EVENT_OPEN),
+        (give, 0, 0, fail | code),
+        (give, 0, 0, allow),
+    ]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
+    header = struct.pack("HP", len(steps), ctypes.addressof(program))
+    assert prctl(set_seccomp, by_filter, header) == 0
+
+
+def drop_privileges():
+    if os.geteuid() == 0:
+        os.setresuid(NOBODY, NOBODY, NOBODY)
+        set_dumpable = 4
+        ctypes.CDLL(None).prctl(set_dumpable, 1, 0, 0, 0)
+
+
+def apart(function, *arguments):
+    """Call in a fork, which may give up privileges for good. Its result or error is ours."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()

@@ -18,7 +18,7 @@ PYTEST = ["python3", "-m", "pytest"]
 WITHOUT_COUNTERS = ["tests/hardware/test_refusals.py", "tests/hardware/test_software.py"]
 PROOF = [
     # Two cycles to the instruction, so that swapping the two cannot go unseen.
-    (Machine(shift=1), ["tests/hardware/test_pmu.py", "tests/hardware/test_gate.py"]),
+    (Machine(shift=1), ["tests/hardware"]),
     (Machine(paranoid=3), WITHOUT_COUNTERS),
     (Machine(pmu=False), WITHOUT_COUNTERS),
 ]

@@ -60,7 +60,7 @@ int fflush(FILE *file);
 void free(void *pointer);
 """
 
-CORE_PMU = 1
+_CORE_PMU = 1
 _OS_NONE = 0
 _OS_PERF_EVENT = 1
 _USER_LEVEL = 8
@@ -192,6 +192,16 @@ def _without_defaults(full_name: str) -> str:
 @cache
 def load() -> Libpfm:
     return Libpfm()
+
+
+def core_event_names() -> Iterator[str]:
+    """A name for each event of this machine's CPU, and for each unit mask of one."""
+    library = load()
+    for pmu in library.pmus():
+        if pmu.is_present and pmu.type == _CORE_PMU:
+            for event in library.events(pmu):
+                name = f"{library.text(pmu.name)}::{library.text(event.name)}"
+                yield from [f"{name}:{mask}" for mask in library.unit_masks(event)] or [name]
 
 
 def find(name: str) -> NamedEvent | None:
