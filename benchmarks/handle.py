@@ -28,11 +28,11 @@ int loop(int leader, long rounds) {
     return 0;
 }
 """
-GROUPS = [
-    "task-clock",
-    "task-clock,page-faults:u,minor-faults:u,major-faults:u",
-    "instructions,cycles",
-]
+GROUPS = {
+    "task-clock": "auto",
+    "task-clock,page-faults:u,minor-faults:u,major-faults:u": "auto",
+    "instructions,cycles": "hardware",
+}
 REPEATS = 9
 
 
@@ -59,10 +59,10 @@ def time_both(c_loop, handle, leader, rounds):
 def main(rounds=50_000):
     c_loop = compile_loop()
     rows = []
-    for events in GROUPS:
+    for events, engine in GROUPS.items():
         try:
             # C drives the very same group, through the handle's duplicate descriptor.
-            with perfidious.open(events) as handle, handle.raw_stream() as stream:
+            with perfidious.open(events, engine=engine) as handle, handle.raw_stream() as stream:
                 times = [time_both(c_loop, handle, stream.fileno(), rounds) for _ in range(REPEATS)]
         except perfidious.CounterIOError:
             print(f"left out, since the kernel does not count it here: {events}")

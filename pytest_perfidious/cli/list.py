@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shutil
+import sys
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,9 @@ from tabulate import tabulate
 
 from pytest_perfidious.counters.catalogue import ENGINES, Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Event, Source
-from pytest_perfidious.errors import CounterIOError, EventNotFoundError
+from pytest_perfidious.errors import CounterIOError, EventNotFoundError, SettingError
+from pytest_perfidious.gate.wording import printable
+from pytest_perfidious.sources.loading import discover_sources
 
 _LEAST_DESCRIPTION_WIDTH = 30
 
@@ -57,7 +60,12 @@ def run(options: argparse.Namespace) -> int:
 
 def _sources() -> list[Source]:
     engines = [get_engine(name) for name in ENGINES]
-    _, *others = Catalogue(engines[0]).sources()
+    try:
+        custom = discover_sources()
+    except SettingError as error:
+        print(f"perfidious: custom events are left out: {error}", file=sys.stderr)
+        custom = []
+    _, *others = Catalogue(engines[0], custom).sources()
     return [*engines, *others]
 
 
@@ -89,7 +97,7 @@ def _print(rows: dict[str, _Row]) -> None:
         if not counted_by:
             marks = [f"[{notes.setdefault(text, len(notes) + 1)}]" for text in row.obstacles]
             counted_by = f"no {''.join(marks)}"
-        table.append([name, counted_by, row.description])
+        table.append([printable(text) for text in (name, counted_by, row.description)])
     width = shutil.get_terminal_size().columns
     headers = ["event", "counted here by", "description"]
     taken = sum(max(len(line[column]) for line in [headers, *table]) + 4 for column in (0, 1))
@@ -97,4 +105,5 @@ def _print(rows: dict[str, _Row]) -> None:
         line[2] = textwrap.fill(line[2], max(width - taken, _LEAST_DESCRIPTION_WIDTH))
     print(tabulate(table, headers, disable_numparse=True))
     for text, number in notes.items():
-        print(f"\n{textwrap.fill(f'[{number}] {text}', width, break_on_hyphens=False)}")
+        note = printable(f"[{number}] {' '.join(text.split())}")
+        print(f"\n{textwrap.fill(note, width, break_on_hyphens=False)}")
