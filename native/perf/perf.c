@@ -243,9 +243,7 @@ void perf_close(struct perf_counter *counter) {
 }
 
 void perf_counter_free(struct perf_counter *counter) {
-    /* A daemon closes every descriptor, so in a child these numbers may name other files. */
-    if (!inherited(counter))
-        perf_close(counter);
+    perf_close(counter);
     free(counter);
 }
 
