@@ -154,11 +154,12 @@ static void record(const struct meaning *meaning, const long *arguments, long nu
     enum action action = meaning->action;
     const long *subject = arguments + meaning->subject;
     if (action == READS || action == WRITES || action == COPIES) {
+        bool in_totals = !meaning->not_in_totals;
         outcome.bytes = outcome.error ? 0 : number;
         record_descriptor(descriptor_of(meaning->form, *subject),
-                          action == WRITES ? WRITING : READING, !meaning->not_in_totals, outcome);
+                          action == WRITES ? WRITING : READING, in_totals, outcome);
         if (action == COPIES)
-            record_descriptor(arguments[meaning->second], WRITING, !meaning->not_in_totals, outcome);
+            record_descriptor(arguments[meaning->second], WRITING, in_totals, outcome);
     } else if (action == OPENS && !outcome.error) {
         record_descriptor(number, NEITHER, false, outcome);
     } else if (action == OPENS_PAIR && !outcome.error) {

@@ -86,7 +86,8 @@ static void take_functions(struct search *search, const char *file, size_t size,
     }
 }
 
-static void read_symbols(struct search *search, const char *path, uint64_t base, const char *library)
+static void read_symbols(struct search *search, const char *path, uint64_t base,
+                         const char *library)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -126,12 +126,12 @@ class _IoCounter(Counter):
         return file
 
 
-def _oldest_first(record: Any) -> Iterator[Any]:
-    records: list[Any] = []
+def _oldest_first(record: Any) -> list[Any]:
+    records = []
     while record:
         records.append(record)
         record = record.older
-    return reversed(records)
+    return records[::-1]
 
 
 def _plain(value: Any) -> Any:
