@@ -1,4 +1,4 @@
-/* The kernel's perf events: opening one, and switching and reading many as a single counter. */
+/* The kernel's perf events: opening a group, and switching and reading many as a single counter. */
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,17 +20,17 @@ struct perf_encoding {
     uint32_t exclude;
 };
 
-/* Functions that return an int give a negated errno on failure. */
-
-/* A descriptor. With `leader` -1 it starts a new, disabled group. */
-int perf_open(const struct perf_encoding *encoding, int pid, int cpu, int leader);
+/* Opens a disabled group, and stops at the first event that is refused: that one's descriptor is
+ * a negated errno. Gives the number that opened. */
+int perf_open_group(const struct perf_encoding *encodings, int events, int pid, int cpu,
+                    int *descriptors);
 
 /* The size of the kernel's struct perf_event_attr, and the encoding held in one. */
 size_t perf_attr_size(void);
 struct perf_encoding perf_attr_encoding(const void *attr);
 
 /* A counter owns descriptors laid out as [task][kind of core][event], leaders first.
- * It gives -EBADF once closed, and -EPERM in a child of the process that made it. */
+ * A failure is a negated errno: -EBADF once closed, and -EPERM in a child of its process. */
 struct perf_counter;
 struct perf_counter *perf_counter_new(const int *descriptors, int tasks, int kinds, int events);
 int perf_enable(struct perf_counter *counter);

@@ -84,7 +84,7 @@ static int open_attr(struct perf_event_attr *attr, int pid, int cpu, int leader)
     return descriptor < 0 ? -errno : (int)descriptor;
 }
 
-int perf_open(const struct perf_encoding *encoding, int pid, int cpu, int leader) {
+static int open_event(const struct perf_encoding *encoding, int pid, int cpu, int leader) {
     struct perf_event_attr attr = attr_of(encoding);
     /* Only leaders are ever switched: PERF_IOC_FLAG_GROUP can leave a sibling reading 0. */
     attr.disabled = leader < 0;
@@ -92,6 +92,16 @@ int perf_open(const struct perf_encoding *encoding, int pid, int cpu, int leader
     attr.read_format =
         PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
     return open_attr(&attr, pid, cpu, leader);
+}
+
+int perf_open_group(const struct perf_encoding *encodings, int events, int pid, int cpu,
+                    int *descriptors) {
+    for (int event = 0; event < events; event++) {
+        descriptors[event] = open_event(&encodings[event], pid, cpu, event ? descriptors[0] : -1);
+        if (descriptors[event] < 0)
+            return event;
+    }
+    return events;
 }
 
 struct perf_counter *perf_counter_new(const int *descriptors, int tasks, int kinds, int events) {

@@ -33,9 +33,11 @@ def open_on(monkeypatch):
     def open_group(*cpus):
         turns = iter(cpus)
         functions = {name: getattr(real, name) for name in dir(real)}
-        functions["perf_open"] = lambda event, pid, _, leader: real.perf_open(
-            event, pid, next(turns), leader
-        )
+
+        def open_on_next_cpu(encodings, events, pid, _, descriptors):
+            return real.perf_open_group(encodings, events, pid, next(turns), descriptors)
+
+        functions["perf_open_group"] = open_on_next_cpu
         monkeypatch.setattr(group, "lib", SimpleNamespace(**functions))
         event = names.known("page-faults:u")
         return closing(

@@ -21,7 +21,7 @@ _LOOPS = {
 
 @cache
 def _loop():
-    code = os.memfd_create("loop")
+    code = ctypes.CDLL(None).memfd_create(b"loop", 0)
     os.write(code, _LOOPS[platform.machine()])
     word = ctypes.c_long
     map_file = ctypes.CFUNCTYPE(*[word] * 7)(("mmap", ctypes.CDLL(None)))

@@ -105,10 +105,6 @@ class Group(Counter):
                     raise MemoryError
                 descriptors = []
                 return ffi.gc(counter, lib.perf_counter_free)
-            except RefusedError as refusal:
-                # A fork between a leader and its sibling can move the leader to the child.
-                if refusal.errno != errno.EINVAL or len(own + others) == 1 or not attempts_left:
-                    raise
             finally:
                 _close_all(descriptors)
 
@@ -168,18 +164,28 @@ def _fits(events: Sequence[PerfEvent]) -> bool:
 
 def _open_groups(events: Sequence[PerfEvent], thread: int, target: Target) -> list[int]:
     descriptors: list[int] = []
-    for kind in range(len(events[0].encodings)):
-        leader = -1
-        for event in events:
-            encoding = event.encodings[0 if event.pmu == SOFTWARE else kind]
-            descriptor = lib.perf_open([vars(encoding)], thread, target.cpu, leader)
-            if descriptor < 0:
-                _close_all(descriptors)
-                raise RefusedError(-descriptor, event, target)
-            descriptors.append(descriptor)
-            if leader == -1:
-                leader = descriptor
+    try:
+        for kind in range(len(events[0].encodings)):
+            descriptors += _open_group(events, kind, thread, target)
+    except RefusedError:
+        _close_all(descriptors)
+        raise
     return descriptors
+
+
+def _open_group(events: Sequence[PerfEvent], kind: int, thread: int, target: Target) -> list[int]:
+    encodings = [vars(event.encodings[0 if event.pmu == SOFTWARE else kind]) for event in events]
+    descriptors = ffi.new("int[]", len(events))
+    # If another thread starts a task just after its leader opens, the kernel can hand the leader
+    # to that task, and then finds the siblings invalid.
+    for _ in range(1 if thread == 0 else _ATTEMPTS):
+        opened = lib.perf_open_group(encodings, len(events), thread, target.cpu, descriptors)
+        if opened == len(events):
+            return list(descriptors)
+        _close_all(list(descriptors)[:opened])
+        if not opened or descriptors[opened] != -errno.EINVAL:
+            break
+    raise RefusedError(-descriptors[opened], events[opened], target)
 
 
 def _close_all(descriptors: list[int]) -> None:

@@ -51,7 +51,7 @@ def _lack_of_privilege(event: PerfEvent, target: Target) -> str:
     in_kernel = not event.encodings[0].exclude & KERNEL
     needed = 0 if target.pid == -1 else 1 if in_kernel else 2
     try:
-        level = int(_PARANOID.read_text("ascii"))
+        level = int(_PARANOID.read_text("utf-8"))
     except OSError:
         level = needed
     if level > needed:

@@ -25,7 +25,7 @@ class Pmu:
 
     @property
     def type(self) -> int:
-        return int((self.folder / "type").read_text("ascii"))
+        return int((self.folder / "type").read_text("utf-8"))
 
     @cached_property
     def events(self) -> dict[str, Path]:
@@ -61,13 +61,13 @@ class Pmu:
 
     @cached_property
     def _fields(self) -> dict[str, str]:
-        named = {name: path.read_text("ascii") for name, path in self._files("format").items()}
+        named = {name: path.read_text("utf-8") for name, path in self._files("format").items()}
         return {word: f"{word}:0-63" for word in _WORDS} | named
 
     def _expand(self, terms: str) -> dict[str, str]:
         events = self.events
         spelled = [
-            events[term].read_text("ascii").strip().lower() if term in events else term
+            events[term].read_text("utf-8").strip().lower() if term in events else term
             for term in terms.split(",")
         ]
         pairs = (term.partition("=") for term in ",".join(spelled).split(","))
