@@ -166,7 +166,10 @@ def extensions(system_folder):
             arguments = [
                 *("-shared", "-fPIC", "-g", "-DNDEBUG", "-Werror", *module.extra_compile_args),
                 *(f"-I{folder}" for folder in module.include_dirs),
-                *(f"-D{name}={value or 1}" for name, value in module.define_macros),
+                *(
+                    f"-D{name}={1 if value is None else value}"
+                    for name, value in module.define_macros
+                ),
                 *module.sources,
                 *module.extra_link_args,
                 *(f"-l{library}" for library in module.libraries),

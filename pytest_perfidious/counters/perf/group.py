@@ -176,14 +176,14 @@ def _open_groups(events: Sequence[PerfEvent], thread: int, target: Target) -> li
 def _open_group(events: Sequence[PerfEvent], kind: int, thread: int, target: Target) -> list[int]:
     encodings = [vars(event.encodings[0 if event.pmu == SOFTWARE else kind]) for event in events]
     descriptors = ffi.new("int[]", len(events))
-    # If another thread starts a task just after its leader opens, the kernel can hand the leader
-    # to that task, and then finds the siblings invalid.
+    # The siblings are refused if, just after the leader opens, its thread ends (ENODEV) or starts
+    # a task that the kernel hands the leader to (EINVAL).
     for _ in range(1 if thread == 0 else _ATTEMPTS):
         opened = lib.perf_open_group(encodings, len(events), thread, target.cpu, descriptors)
         if opened == len(events):
             return list(descriptors)
         _close_all(list(descriptors)[:opened])
-        if not opened or descriptors[opened] != -errno.EINVAL:
+        if not opened or -descriptors[opened] not in (errno.EINVAL, errno.ENODEV):
             break
     raise RefusedError(-descriptors[opened], events[opened], target)
 
