@@ -206,7 +206,8 @@ REGRESSIONS = [Regression(*row) for row in [
     ("async", "serve", "fetch", 'return order["id"]',
      'await asyncio.sleep(0); return order["id"]'),
     ("async", "serve", "parse_reply", 'order["tags"][:]', "json.loads(json.dumps(order))"),
-    ("async", "serve", "fetch_all", "await fetch(order)", "await asyncio.create_task(fetch(order))"),
+    ("async", "serve", "fetch_all", "await fetch(order)",
+     "await asyncio.create_task(fetch(order))"),
     ("thread", "reindex", "index_words", "word: len(word)", "word.title(): len(word.encode())"),
 ]]
 # fmt: on
