@@ -1,9 +1,12 @@
 /* Wraps whatever allocator Python has. The wrapper stays for good: another may lie over it. */
-#include <Python.h>
+#include "../profile/frames.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 
 #include "api.h"
+
+enum { FIRST_SLOTS = 1 << 10, SITE_SLOTS = 1 << 10 };
 
 struct block {
     void *address;
@@ -19,9 +22,8 @@ struct tally {
     struct block *blocks;
     size_t slots, live_blocks;
     uint64_t live_bytes;
+    struct site *sites[SITE_SLOTS];
 };
-
-enum { FIRST_SLOTS = 1 << 10 };
 
 /* The raw domain is used without the GIL. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,9 +43,14 @@ static void release_lock(void)
     pthread_mutex_unlock(&lock);
 }
 
+static size_t hash(uintptr_t address)
+{
+    return address * UINT64_C(0x9E3779B97F4A7C15) >> 24;
+}
+
 static size_t home_slot(const struct tally *tally, const void *address)
 {
-    return ((uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15) >> 24) & (tally->slots - 1);
+    return hash((uintptr_t)address) & (tally->slots - 1);
 }
 
 static size_t find_slot(const struct tally *tally, const void *address)
@@ -89,8 +96,43 @@ static void remove_block(struct tally *tally, const void *address)
     tally->blocks[hole].address = NULL;
 }
 
+/* NULL if this thread runs no Python code, or has let go of the GIL. */
+static PyCodeObject *running_code(void)
+{
+    PyThreadState *state = _PyThreadState_UncheckedGet();
+    if (!state || state != PyGILState_GetThisThreadState() || !CURRENT_FRAME(state))
+        return NULL;
+    PyObject *code = code_of(CURRENT_FRAME(state));
+    return PyCode_Check(code) ? (PyCodeObject *)code : NULL;
+}
+
+static struct site *find_site(struct tally *tally, PyCodeObject *code)
+{
+#if PY_VERSION_HEX < 0x030B0000
+    uintptr_t filename = (uintptr_t)code->co_filename, name = (uintptr_t)code->co_name;
+#else
+    uintptr_t filename = (uintptr_t)code->co_filename, name = (uintptr_t)code->co_qualname;
+#endif
+    struct site **slot = &tally->sites[hash(filename + name) % SITE_SLOTS], *site = *slot;
+    while (site && (site->filename != filename || site->name != name))
+        site = site->same_hash;
+    if (!site && (site = malloc(sizeof *site))) {
+        Py_INCREF((PyObject *)filename);
+        Py_INCREF((PyObject *)name);
+        *site = (struct site){tally->totals.sites, *slot, filename, name, 0, 0};
+        *slot = tally->totals.sites = site;
+    }
+    return site;
+}
+
 static void add_block(struct tally *tally, void *address, size_t size)
 {
+    PyCodeObject *code = running_code();
+    struct site *site = code ? find_site(tally, code) : NULL;
+    if (site) {
+        site->count++;
+        site->bytes += size;
+    }
     tally->totals.count++;
     tally->totals.bytes += size;
     remove_block(tally, address); /* It may have been freed while the wrapper was out. */
@@ -218,7 +260,7 @@ void tally_close(struct tally *tally)
         link = &(*link)->next;
     *link = tally->next;
     release_lock();
-    free(tally->blocks);
+    tally_reset(tally);
     free(tally);
 }
 
@@ -236,9 +278,18 @@ void tally_switch(struct tally *tally, int enabled)
 void tally_reset(struct tally *tally)
 {
     take_lock();
+    struct site *site = tally->totals.sites;
     free(tally->blocks);
     *tally = (struct tally){.next = tally->next, .enabled = tally->enabled};
     release_lock();
+    PyGILState_STATE gil = PyGILState_Ensure();
+    for (struct site *older; site; site = older) {
+        older = site->older;
+        Py_DECREF((PyObject *)site->filename);
+        Py_DECREF((PyObject *)site->name);
+        free(site);
+    }
+    PyGILState_Release(gil);
 }
 
 struct allocations tally_read(struct tally *tally)
@@ -247,4 +298,10 @@ struct allocations tally_read(struct tally *tally)
     struct allocations totals = tally->totals;
     release_lock();
     return totals;
+}
+
+void site_append_names(const struct site *site, uintptr_t list)
+{
+    append_object(site->filename, list);
+    append_object(site->name, list);
 }

@@ -34,7 +34,7 @@ void profile_learn_route(int route);
    the frames that were not seen. */
 struct node *profile_next(int index);
 
-/* Append a node's code object to a Python list. cffi has no way to pass objects. */
+/* Append a node's code object to a Python list. */
 void profile_append_code(uintptr_t code, uintptr_t list);
 
 struct block {

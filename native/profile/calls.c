@@ -1,34 +1,11 @@
 /* Builds a call tree from a frame evaluation hook (PEP 523). Unlike a tracing function, that
    leaves the bytecode specialised, and so the cost of each function as it is without us. */
-#include <Python.h>
-#include <frameobject.h>
+#include "frames.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 
 #include "api.h"
-
-#if PY_VERSION_HEX >= 0x030C0000
-typedef struct _PyInterpreterFrame frame;
-
-static uintptr_t code_of(frame *frame)
-{
-    PyObject *code = PyUnstable_InterpreterFrame_GetCode(frame);
-    Py_DECREF(code); /* The frame keeps it. */
-    return (uintptr_t)code;
-}
-#else
-#if PY_VERSION_HEX >= 0x030B0000
-#include <internal/pycore_frame.h>
-typedef _PyInterpreterFrame frame;
-#else
-typedef PyFrameObject frame;
-#endif
-
-static uintptr_t code_of(frame *frame)
-{
-    return (uintptr_t)frame->f_code;
-}
-#endif
 
 enum {
     MOST_EDGES = 1 << 18,
@@ -143,7 +120,7 @@ static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing)
 {
     struct place caller = thread.place;
     charge(caller.node);
-    struct place callee = {find_callee(caller.node, code_of(frame)), caller.depth + 1,
+    struct place callee = {find_callee(caller.node, (uintptr_t)code_of(frame)), caller.depth + 1,
                            (uintptr_t)__builtin_frame_address(0)};
     if (read_total)
         count_call(caller.node, callee.node, caller.stack - callee.stack);
@@ -207,10 +184,7 @@ struct node *profile_next(int index)
 
 void profile_append_code(uintptr_t code, uintptr_t list)
 {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    if (PyList_Append((PyObject *)list, (PyObject *)code) != 0)
-        PyErr_Clear();
-    PyGILState_Release(gil);
+    append_object(code, list);
 }
 
 static void after_fork(void)

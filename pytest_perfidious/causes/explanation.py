@@ -7,12 +7,15 @@ from typing import Any
 
 from pytest_perfidious.causes.blame import suspects
 from pytest_perfidious.causes.files import IO_EVENTS
+from pytest_perfidious.causes.saved import SMALLER
 from pytest_perfidious.causes.tree import CallTree
 
 _MOST_LINES = 4
 _MOST_CALLEES = 2
 #: A change smaller than this part of the largest is not worth a line.
 _NOTABLE = 0.05
+
+_ALLOCATION_EVENTS = {"allocations": "blocks", "allocated-bytes": "bytes", "peak-bytes": "bytes"}
 
 _Row = tuple[int, str]
 
@@ -27,7 +30,12 @@ def explain(
     before = before or {}
     events = list(events)
     lines: list[str] = []
-    if "profile" in after and any(event not in IO_EVENTS for event in events):
+    for figure in dict.fromkeys(filter(None, map(_ALLOCATION_EVENTS.get, events))):
+        rows = _changed_allocators(
+            before.get("allocations", {}), after.get("allocations", {}), figure
+        )
+        lines += _table(f"{figure} allocated by function", rows)
+    if "profile" in after and set(events) - IO_EVENTS.keys() - _ALLOCATION_EVENTS.keys():
         if "profile" in before:
             lines += _table("instructions by function", _changed_functions(before, after))
             lines += _table("instructions by native symbol", _changed_symbols(before, after))
@@ -89,6 +97,18 @@ def _changed_symbols(before: Mapping[str, Any], after: Mapping[str, Any]) -> Ite
         changes = {name: cost - old.get(name, cut) for name, cost in new.items()}
         for name in _largest(changes, _MOST_LINES - 1):
             yield changes[name], name
+
+
+def _changed_allocators(
+    before: Mapping[str, Any], after: Mapping[str, Any], figure: str
+) -> Iterator[_Row]:
+    unknown = before.get(SMALLER, {figure: 0})
+    new = {name: figures[figure] for name, figures in after.items() if name != SMALLER}
+    changes = {name: count - before.get(name, unknown)[figure] for name, count in new.items()}
+    for name in _largest(changes):
+        known = name in before or SMALLER not in before
+        was = f"{new[name] - changes[name]:,}" if known else "?"
+        yield changes[name], f"{name}  ({figure} {was} -> {new[name]:,})"
 
 
 def _changed_files(

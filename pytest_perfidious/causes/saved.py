@@ -14,6 +14,11 @@ from pytest_perfidious.errors import FileFormatError
 #: This many are kept for their own cost, and this many for their cost with their callees.
 _MOST_FUNCTIONS = 40
 _MOST_SYMBOLS = 20
+_MOST_ALLOCATORS = 15
+
+#: Holds the largest figures of the allocating functions that were left out.
+SMALLER = "<smaller>"
+_ALLOCATION_FIGURES = ("blocks", "bytes")
 
 
 def summarise(details: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +26,8 @@ def summarise(details: Mapping[str, Any]) -> dict[str, Any]:
     summary: dict[str, Any] = {}
     if "profile" in details:
         summary["profile"] = _functions(CallTree(details)) | _symbols(details["profile"])
+    if "allocations" in details:
+        summary["allocations"] = _allocators(details["allocations"])
     if "io" in details:
         summary["io"] = {name: _counts(file) for name, file in sorted(details["io"].items())}
     return summary
@@ -58,6 +65,18 @@ def _symbols(profile: Mapping[str, Any]) -> dict[str, Any]:
     return {"symbols": dict(sorted(ranked[:_MOST_SYMBOLS])), "symbol_cut": cut}
 
 
+def _allocators(functions: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
+    names = sorted(functions.keys() - {SMALLER})
+    kept: set[str] = set()
+    for figure in _ALLOCATION_FIGURES:
+        sizes = {name: functions[name][figure] for name in names}
+        kept.update(nlargest(_MOST_ALLOCATORS, names, key=sizes.__getitem__))
+    summary = {name: dict(functions[name]) for name in sorted(kept)}
+    if rest := [figures for name, figures in functions.items() if name not in kept]:
+        summary[SMALLER] = {key: max(each[key] for each in rest) for key in _ALLOCATION_FIGURES}
+    return summary
+
+
 def _counts(file: Mapping[str, Any]) -> dict[str, Any]:
     counts: dict[str, Any] = {}
     for kind, figure in IO_EVENTS.values():
@@ -71,6 +90,9 @@ def check(details: object, place: str) -> None:
         details = _table(details, "it")
         if "profile" in details:
             _check_profile(_table(details["profile"], '"profile"'))
+        for name, figures in _table(details.get("allocations", {}), '"allocations"').items():
+            what = f'{name!r} in "allocations"'
+            _check_counts(what, *map(_table(figures, what).get, _ALLOCATION_FIGURES))
         for name, file in _table(details.get("io", {}), '"io"').items():
             _check_file(_table(file, f"file {name!r}"), f"file {name!r}")
     except FileFormatError as error:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_perfidious._native.allocations import lib
+from pytest_perfidious.causes.names import OUR_FUNCTIONS, function_name
 from pytest_perfidious.counters.source import Counter, Event, Reading, Source
 from pytest_perfidious.errors import CounterIOError
 
@@ -42,7 +43,7 @@ class AllocationSource(Source):
 class _AllocationCounter(Counter):
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        # Keeps `close` from freeing the tally under another thread's `read`.
+        # Keeps the tally from being freed under another thread's `read`.
         self._lock = threading.Lock()
         # Looking a function up in `lib` allocates the first time.
         self._switch = lib.tally_switch
@@ -63,11 +64,13 @@ class _AllocationCounter(Counter):
             self._switch(self._tally, False)
 
     def reset(self) -> None:
-        lib.tally_reset(self._open_tally())
+        with self._lock:
+            lib.tally_reset(self._open_tally())
 
     def read(self) -> Reading:
         with self._lock:
             totals = lib.tally_read(self._open_tally())
+            functions = _by_function(totals.sites)
         if totals.bypassed:
             reason = (
                 "the code replaced Python's allocator while it was counted, as tracemalloc.stop() "
@@ -80,6 +83,7 @@ class _AllocationCounter(Counter):
         return Reading(
             {name: counts[name] for name in self._names if name in counts},
             failures={name: "memory ran out" for name in self._names if name not in counts},
+            details={"allocations": functions},
         )
 
     def close(self) -> None:
@@ -87,3 +91,16 @@ class _AllocationCounter(Counter):
             if self._tally:
                 lib.tally_close(self._tally)
                 self._tally = None
+
+
+def _by_function(site: Any) -> dict[str, dict[str, int]]:
+    functions: dict[str, dict[str, int]] = {}
+    while site:
+        names: list[str] = []
+        lib.site_append_names(site, id(names))
+        if not (name := function_name(*names)).startswith(OUR_FUNCTIONS):
+            figures = functions.setdefault(name, {"blocks": 0, "bytes": 0})
+            figures["blocks"] += site.count
+            figures["bytes"] += site.bytes
+        site = site.older
+    return functions

@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -7,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from pytest_perfidious.causes import check, explain, summarise
 from pytest_perfidious.counters.allocations import AllocationSource
 
 SOURCE = AllocationSource()
@@ -84,10 +86,27 @@ def test_other_threads_count(counter):
     assert values["peak-bytes"] == pytest.approx(10**7, rel=0.01)
 
 
+def test_the_function_behind_a_rise_is_named(counter):
+    def small():
+        return [bytes(100) for _ in range(300)]
+
+    def load(size):
+        return bytes(size)
+
+    count(counter, lambda: (small(), load(10**5)))
+    saved = summarise(counter.read().details)
+    check(saved, "saved")
+    count(counter, lambda: (small(), load(10**6)))
+    title, line = explain(saved, counter.read().details, ["allocated-bytes", "peak-bytes"])
+    assert title == "bytes allocated by function:"
+    assert re.fullmatch(r"  \+900,000  \S+[:.]load  \(bytes 100,\d+ -> 1,000,\d+\)", line)
+
+
 def test_losing_the_allocator_is_a_failure_and_not_a_low_count():
     script = """if True:
         import tracemalloc
-        from pytest_perfidious.counters.allocations import AllocationSource
+        from pytest_perfidious.causes import check, explain, summarise
+from pytest_perfidious.counters.allocations import AllocationSource
         counter = AllocationSource().open(AllocationSource().events())
         tracemalloc.start()
         counter.enable(); tracemalloc.stop(); counter.disable()

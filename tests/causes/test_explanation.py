@@ -88,6 +88,13 @@ def test_functions_that_were_too_small_to_save_are_not_taken_for_new():
     assert line.endswith("f0  (calls ? -> 1)")
 
 
+def test_allocators_that_were_too_small_to_save_are_not_taken_for_new():
+    before = {f"f{n}": {"blocks": 100 + n, "bytes": 800 + n} for n in range(100)}
+    after = {"allocations": before | {"f0": {"blocks": 184 + 50, "bytes": 800}}}
+    lines = why({"allocations": before}, after, "allocations")
+    assert lines == ["blocks allocated by function:", "  +50  f0  (blocks ? -> 234)"]
+
+
 def test_native_symbols_are_named():
     before = profile("f 1 100", symbols={"libz:deflate": 50, "libc:memcpy": 9})
     after = profile("f 1 900", symbols={"libz:deflate": 60, "libc:memcpy": 9, "libz:slow": 790})
@@ -150,6 +157,7 @@ def places(data, path=()):
 @pytest.mark.parametrize("junk", [None, -2, 1.5, "7", True, [], {}, [[]], 10**400, ...])
 def test_damage_anywhere_is_refused_or_harmless(junk):
     good = profile("a 1 10", "a/b 2 30", symbols={"s": 1}, symbol_cut=0, function_cut=1) | io(f=1)
+    good["allocations"] = {"a": {"blocks": 1, "bytes": 8}}
     refused = 0
     for *above, last in filter(None, places(good)):
         holder = damaged = copy.deepcopy(good)
@@ -166,7 +174,7 @@ def test_damage_anywhere_is_refused_or_harmless(junk):
             refused += 1
             continue
         for pair in ((damaged, good), (good, damaged)):
-            explain(*pair, ["instructions", "io-writes"])
+            explain(*pair, ["instructions", "io-writes", "allocations", "peak-bytes"])
             flame(*pair)
         dict(IoStatistics(damaged.get("io", {})))
     assert refused

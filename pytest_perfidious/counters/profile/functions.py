@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import zlib
 from collections import defaultdict
@@ -12,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_perfidious._native.profile import lib
+from pytest_perfidious.causes.names import OUR_FUNCTIONS, function_name, module_name
 from pytest_perfidious.causes.tree import NO_CALLER
 from pytest_perfidious.counters.profile.overhead import Overhead, counted_nodes
 
@@ -41,7 +41,7 @@ def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
         caller = node.caller.index if index else None
         chain = NO_CALLER if caller is None else chains[caller]
         cost = overhead.own(node.counts)
-        if name.startswith("pytest_perfidious.") or (caller in ours and name.startswith(_HELPERS)):
+        if name.startswith(OUR_FUNCTIONS) or (caller in ours and name.startswith(_HELPERS)):
             ours.add(index)
             if not node.counts.calls and cost > _SWITCHING * periods:
                 own[chain] += cost
@@ -69,23 +69,9 @@ def _describe(node_code: int) -> tuple[str, int]:
     found: list[CodeType] = []
     lib.profile_append_code(node_code, id(found))
     [code] = found
-    module = _module(code.co_filename)
-    name = getattr(code, "co_qualname", None) or _methods(module).get(code, code.co_name)
-    return f"{module}:{name.replace('.<locals>', '')}", _digest(code)
-
-
-@cache
-def _module(filename: str) -> str:
-    if filename.startswith("<frozen "):
-        return filename.removeprefix("<frozen ").removesuffix(">")
-    if filename.startswith("<"):  # Generated code, which its maker has labelled.
-        return filename
-    folder, name = os.path.split(os.path.splitext(filename)[0])
-    parts = [] if name == "__init__" else [name]
-    while os.path.basename(folder) and os.path.exists(os.path.join(folder, "__init__.py")):
-        folder, name = os.path.split(folder)
-        parts.insert(0, name)
-    return ".".join(parts)
+    name = getattr(code, "co_qualname", None)
+    name = name or _methods(module_name(code.co_filename)).get(code, code.co_name)
+    return function_name(code.co_filename, name), _digest(code)
 
 
 @cache
