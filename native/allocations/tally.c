@@ -99,7 +99,7 @@ static void remove_block(struct tally *tally, const void *address)
 /* NULL if this thread runs no Python code, or has let go of the GIL. */
 static PyCodeObject *running_code(void)
 {
-    PyThreadState *state = _PyThreadState_UncheckedGet();
+    PyThreadState *state = PyThreadState_GetUnchecked();
     if (!state || state != PyGILState_GetThisThreadState() || !CURRENT_FRAME(state))
         return NULL;
     PyObject *code = code_of(CURRENT_FRAME(state));

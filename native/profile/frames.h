@@ -14,6 +14,10 @@ typedef struct _PyInterpreterFrame frame;
 #define CURRENT_FRAME(state) ((state)->current_frame)
 #endif
 
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
 #if PY_MINOR_VERSION == 11
 #include <internal/pycore_frame.h>
 #endif

@@ -105,8 +105,7 @@ def test_the_function_behind_a_rise_is_named(counter):
 def test_losing_the_allocator_is_a_failure_and_not_a_low_count():
     script = """if True:
         import tracemalloc
-        from pytest_perfidious.causes import check, explain, summarise
-from pytest_perfidious.counters.allocations import AllocationSource
+        from pytest_perfidious.counters.allocations import AllocationSource
         counter = AllocationSource().open(AllocationSource().events())
         tracemalloc.start()
         counter.enable(); tracemalloc.stop(); counter.disable()
