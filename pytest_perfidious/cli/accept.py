@@ -44,13 +44,13 @@ def run(options: argparse.Namespace) -> int:
         reports = _select(reports, options.only)
     if not any(report.results or report.vanished for report in reports):
         raise SettingError("there is nothing to accept: the reports hold no tests")
-    folders = [options.baselines or _usual_folder(report) for report in reports]
+    stores = [Baselines(options.baselines or _usual_folder(r), r.environment) for r in reports]
     # Every environment is judged before any is written, so a damaged file stops them all.
-    judged = [
-        (acceptance(report, Baselines(folder, report.environment)), folder)
-        for report, folder in zip(reports, folders, strict=True)
+    judged = list(map(acceptance, reports, stores))
+    saved = [
+        save(report, store.folder, options.prune, options.note, known=store)
+        for report, store in zip(judged, stores, strict=True)
     ]
-    saved = [save(report, folder, options.prune, options.note) for report, folder in judged]
     output.put_out(saved, options)
     return int(any(report.failed for report in saved))
 

@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     reports: list[Report] = []
     for path in options.sources:
-        reports += map(listing, read_folder(path)) if path.is_dir() else [json_report.read(path)]
+        if path.is_dir():
+            reports += [listing(record, bool(options.html)) for record in read_folder(path)]
+        else:
+            reports.append(json_report.read(path))
     output.put_out(merged(reports), options)
     return 0

@@ -22,8 +22,13 @@ MANIFEST = "environment.json"
 COUNTS = ".json"
 CAUSES = ".causes.json"
 
-# What could lead out of the folder, on any system: "..", a leading slash, a drive, a backslash.
-_UNSAFE = re.compile(r"[%\\:\x00-\x1f]|^/|(?<![^/])\.(?=\.(?:/|$))")
+_UNSAFE = re.compile(
+    r"""
+    [%\\:\x00-\x1f] | ^/ | (?<![^/])\.(?=\.(?:/|$))  # could lead out of the folder, on any system
+    | ^e(?=nvironment$) | \.(?=causes$)             # would take the name of another of our files
+    """,
+    re.VERBOSE,
+)
 
 
 def stored_name(test_file: str, suffix: str) -> str:
@@ -75,6 +80,7 @@ class Baselines:
         self.folder = folder
         self.environment = environment
         self._files: dict[str, BaselineFile] = {}
+        self._parsed: dict[str, bytes | None] = {}
         self._causes: dict[str, CausesFile] = {}
 
     @cached_property
@@ -91,6 +97,10 @@ class Baselines:
     def entry(self, test_file: str, key: str) -> Entry | None:
         return self.file(test_file).entries.get(key)
 
+    def any_entry(self, test_file: str, node_id: str) -> Entry | None:
+        """For a test that gave no count: its entry, or else that of one of its regions."""
+        return self.file(test_file).by_test.get(node_id)
+
     def check(self, test_files: Iterable[str]) -> None:
         """Raise FileFormatError now, before any test runs, if a file in use is damaged."""
         for test_file in test_files:
@@ -98,16 +108,26 @@ class Baselines:
 
     def file(self, test_file: str) -> BaselineFile:
         if test_file not in self._files:
-            name = stored_name(test_file, COUNTS)
-            content = self._read(name)
-            self._files[test_file] = (
-                BaselineFile()
-                if content is None
-                else BaselineFile.parse(
-                    content, self.home / name, lambda key: partial(self._context, test_file, key)
-                )
-            )
+            self._load(test_file, self._read(stored_name(test_file, COUNTS)))
         return self._files[test_file]
+
+    def refresh(self, test_file: str) -> None:
+        """Catch up with what another process has saved."""
+        content = self._read(stored_name(test_file, COUNTS))
+        if content is None or content != self._parsed.get(test_file):
+            self._load(test_file, content)
+        self._causes.pop(test_file, None)
+
+    def _load(self, test_file: str, content: bytes | None) -> None:
+        self._parsed[test_file] = content
+        if content is None:
+            self._files[test_file] = BaselineFile()
+        else:
+            self._files[test_file] = BaselineFile.parse(
+                content,
+                self.home / stored_name(test_file, COUNTS),
+                lambda key: partial(self._context, test_file, key),
+            )
 
     def causes(self, test_file: str) -> CausesFile:
         if test_file not in self._causes:

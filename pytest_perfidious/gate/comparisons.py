@@ -9,9 +9,9 @@ from pytest_perfidious.errors import SettingError
 from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.entries import Context, Entry
 from pytest_perfidious.gate.records import UNCOUNTED, FolderRecord, Record, ReportRecord
-from pytest_perfidious.gate.results import Result
+from pytest_perfidious.gate.results import OK, UNSTEADY, Result
 from pytest_perfidious.gate.runs import Report, compared, left_out
-from pytest_perfidious.gate.verdicts import Rules, Subject, judge
+from pytest_perfidious.gate.verdicts import Rules, Subject, judge, scale_for
 from pytest_perfidious.gate.wording import some
 from pytest_perfidious.measuring.results import Measurement
 
@@ -45,7 +45,7 @@ def _compare(before: Record, after: Record, rules: Rules) -> Report:
     places = list(after.places())
     for place in places:
         subject, measurement = after.measured(*place)
-        entry = before.entry(*place)
+        entry = before.entry(*place) if measurement.samples else before.by_test.get(subject.node_id)
         if entry and (extra := measurement.samples.keys() - entry.counts.keys()):
             # That one side counted more events is no regression.
             one_sided |= extra
@@ -53,8 +53,10 @@ def _compare(before: Record, after: Record, rules: Rules) -> Report:
             limits = {name: most for name, most in subject.limits.items() if name not in extra}
             subject = replace(subject, events=kept, limits=limits)
         result = judge(subject, measurement, entry, rules)
-        if result.fails and (own := after.entry(*place)):
-            result = _explained(subject, measurement, entry, own.context(), rules)
+        if result.fails and entry and (own := after.entry(*place)):
+            now = own.context()
+            if now.details or now.machine != entry.context().machine:
+                result = _explained(subject, measurement, entry, now, rules)
         results.append(result)
 
     gaps = []
@@ -76,28 +78,32 @@ def _compare(before: Record, after: Record, rules: Rules) -> Report:
 
 
 def _explained(
-    subject: Subject, measurement: Measurement, entry: Entry | None, now: Context, rules: Rules
+    subject: Subject, measurement: Measurement, entry: Entry, now: Context, rules: Rules
 ) -> Result:
     """Judge a failure again with what explains it, which is not worth reading for the rest."""
     measurement = replace(measurement, details=now.details)
     return judge(subject, measurement, entry, replace(rules, machine=lambda: now.machine))
 
 
-def listing(record: FolderRecord) -> Report:
+def listing(record: FolderRecord, explained: bool) -> Report:
     """A folder's entries as a report, with nothing to compare them to."""
-    results = []
+    results, rules = [], Rules()
     for place in record.places():
-        subject, measurement = record.measured(*place)
+        subject, _ = record.measured(*place)
         entry = record.entry(*place)
         assert entry is not None
-        result = judge(subject, measurement, entry, Rules())
-        note = entry.by_hand.get("note")
+        figures = tuple(
+            [scale_for(event, subject, entry, rules).as_saved() for event in subject.events]
+        )
         results.append(
-            replace(
-                result,
-                figures=tuple([replace(figure, baseline=None) for figure in result.figures]),
-                advice=() if note is None else (str(note),),
-                details=entry.context().details,
+            Result(
+                subject.node_id,
+                subject.file,
+                subject.region,
+                UNSTEADY if any(figure.status == UNSTEADY for figure in figures) else OK,
+                figures,
+                advice=(str(entry.by_hand["note"]),) if "note" in entry.by_hand else (),
+                details=entry.context().details if explained else {},
             )
         )
     return Report(record.environment, tuple(results), saved=True)
@@ -122,7 +128,7 @@ def merged(reports: Iterable[Report]) -> list[Report]:
     shards: dict[str, list[Report]] = {}
     for report in reports:
         shards.setdefault(report.environment.folder, []).append(report)
-    return [_merge(parts) for parts in shards.values()]
+    return [_merge(parts) if parts[1:] else parts[0] for parts in shards.values()]
 
 
 def _merge(parts: Sequence[Report]) -> Report:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pytest_perfidious import causes
@@ -14,9 +16,10 @@ from pytest_perfidious.gate.environment import Machine
 from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances, parse_tolerances
 
 _OWN_FIELDS = {"counts", "spread", "region"}
+_LOOKS_BINDING = re.compile(r"\s*(toll?er|limits?$)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Context:
     """What was known when an entry was saved. It explains a change, and never decides one."""
 
@@ -24,7 +27,7 @@ class Context:
     machine: Machine | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     counts: Mapping[str, Count]
     #: By event, how far apart the samples were. Absent where they were equal.
@@ -46,7 +49,7 @@ class Entry:
         by_hand, tolerances = {}, NO_TOLERANCES
         if not _OWN_FIELDS.issuperset(fields):
             by_hand = {name: fields[name] for name in fields if name not in _OWN_FIELDS}
-            files.check_depth(by_hand)
+            _check_by_hand(by_hand, allowed="tolerance")
             tolerances = parse_tolerances(by_hand.get("tolerance"), lambda n: _counted(n, counts))
         return cls(
             counts,
@@ -84,14 +87,12 @@ class BaselineFile:
     def parse(
         cls, content: bytes, name: object, context_of: Callable[[str], Callable[[], Context]]
     ) -> BaselineFile:
-        data = files.parse(content, name)
+        data = files.parse(content, name, merged=True)
         del data["format"]
         entries, place = {}, ""
         try:
             tests = files.as_object(data.pop("tests", None), '"tests"')
-            files.check_depth(data)
-            if "tolerance" in data:
-                raise ValueError('a "tolerance" belongs in an entry, beside its "counts"')
+            _check_by_hand(data)
             for place, fields in tests.items():
                 entries[place] = Entry.from_json(fields, context_of(place))
         except ValueError as error:
@@ -99,17 +100,21 @@ class BaselineFile:
             raise FileFormatError(f"{name} is damaged{where}: {error}") from None
         return cls(entries, data)
 
+    @cached_property
+    def by_test(self) -> dict[str, Entry]:
+        return {node_id_of(key, entry.region): entry for key, entry in self.entries.items()}
+
     def render(self) -> bytes:
         tests = {key: entry.to_json() for key, entry in self.entries.items()}
         return files.render(dict(sorted(self.by_hand.items())), tests=tests)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CausesFile:
     """Each entry's context. Its rows repeat the counts, so that a stale one is never used."""
 
     rows: Mapping[str, Any] = field(default_factory=dict)
-    machines: Mapping[str, Any] = field(default_factory=dict)
+    machines: Mapping[str, Machine] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, content: bytes) -> CausesFile:
@@ -119,28 +124,39 @@ class CausesFile:
             rows, machines = (files.as_object(data.get(n), n) for n in ("tests", "machines"))
             for row in rows.values():
                 files.as_text(files.as_object(row, "").get("machine", ""), "")
-            for machine in machines.values():
-                Machine.from_json(machine)
+            return cls(rows, {name: Machine.from_json(machines[name]) for name in machines})
         except ValueError:
             return cls()
-        return cls(rows, machines)
 
     def context(self, key: str, counts: Mapping[str, Count]) -> Context:
         row = self.rows.get(key)
         if row is None or row.get("counts") != counts:
             return Context()
-        machine = self.machines.get(row.get("machine"))
         details = row.get("details", {})
         try:
-            causes.check(details, key)
+            if details != {}:
+                causes.check(details, key)
         except FileFormatError:
             details = {}
-        return Context(details, Machine.from_json(machine) if machine else None)
+        return Context(details, self.machines.get(row.get("machine")))
 
     def render(self) -> bytes:
         used = {row.get("machine") for row in self.rows.values()}
-        machines = {name: machine for name, machine in self.machines.items() if name in used}
+        machines = {
+            name: machine.to_json() for name, machine in self.machines.items() if name in used
+        }
         return files.render({}, machines=machines, tests=self.rows)
+
+
+def _check_by_hand(fields: Mapping[str, Any], allowed: str = "") -> None:
+    """Anything is kept, except what its author would wrongly believe to be in force."""
+    files.check_depth(fields)
+    for name in fields:
+        if name != allowed and _LOOKS_BINDING.match(name):
+            raise ValueError(
+                f'{name!r} would have no effect: write "tolerance" beside an entry\'s "counts", '
+                "and a limit in the test's marker"
+            )
 
 
 def _counts(data: object, what: str) -> dict[str, Count]:

@@ -93,7 +93,9 @@ class Machine:
         return {"packages": dict(sorted(self.packages.items())), "cpu-flags": self.cpu_flags}
 
     def changes_since(self, before: Machine) -> list[str]:
-        lines = []
+        lines: list[str] = []
+        if self == before:
+            return lines
         # Packages that came or went are mostly tools that the test never imports.
         kept = {name: v for name, v in before.packages.items() if name in self.packages}
         if changed := _differences(kept, {name: self.packages[name] for name in kept}):

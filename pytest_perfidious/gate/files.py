@@ -27,10 +27,10 @@ def read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def parse(content: bytes, name: object) -> dict[str, Any]:
-    """The top object of one of our files. Errors name the file as `name`."""
+def parse(content: bytes, name: object, merged: bool = False) -> dict[str, Any]:
+    """The top object of a file. One that people merge is searched for repeated keys too."""
     try:
-        data = json.loads(content, object_pairs_hook=_without_repeats)
+        data = json.loads(content, object_pairs_hook=_without_repeats if merged else None)
     except json.JSONDecodeError as error:
         raise FileFormatError(f"{name} {_diagnose(error)}") from None
     except RecursionError:
@@ -74,6 +74,12 @@ def as_text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{what} must be a string")
     return value
+
+
+def as_texts(value: object, what: str) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError(f"{what} must be a list")
+    return tuple(as_text(text, f"each of {what}") for text in value)
 
 
 def as_count(value: object, what: str) -> Count:

@@ -40,6 +40,12 @@ class Record(ABC):
     @abstractmethod
     def measured(self, test_file: str, key: str) -> tuple[Subject, Measurement]: ...
 
+    @cached_property
+    def by_test(self) -> dict[str, Entry]:
+        """An entry of each test: its own, or that of one of its regions."""
+        entries = ((key, self.entry(test_file, key)) for test_file, key in self.places())
+        return {node_id_of(key, entry.region): entry for key, entry in entries if entry}
+
 
 class ReportRecord(Record):
     def __init__(self, report: Report) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_perfidious import causes
 from pytest_perfidious.counters.source import Count, Event
 from pytest_perfidious.gate.entries import key_of, node_id_of
-from pytest_perfidious.gate.files import as_count, as_object, as_text
+from pytest_perfidious.gate.files import as_count, as_object, as_text, as_texts
 from pytest_perfidious.gate.tolerances import Tolerance, parse_tolerance
 
 REGRESSED, NOT_MEASURED, UNSTEADY = "regressed", "not-measured", "unsteady"
@@ -21,7 +21,7 @@ RANK = {status: rank for rank, status in enumerate(STATUSES)}
 _DETAILS: tuple[str, ...] = ("io", "profile", "timeline")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Figure:
     """The verdict on one event."""
 
@@ -96,7 +96,7 @@ class Figure:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Result:
     node_id: str
     #: The test file's path from the root, with forward slashes.
@@ -118,6 +118,8 @@ class Result:
     update: Mapping[str, tuple[Count, Count]] = field(default_factory=dict)
     #: One more sample, from a disturbed layout, could change the verdict or the saved spread.
     wants_sample: bool = field(default=False, compare=False)
+    #: The name of the xdist worker that measured it.
+    worker: str | None = None
 
     @property
     def key(self) -> str:
@@ -147,10 +149,12 @@ class Result:
             data["region"] = self.region
         if self.failure is not None:
             data["failure"] = self.failure
-        if self.failure is not None and self.line:
+        if self.line:
             data["line"] = self.line
         if self.advice:
             data["advice"] = list(self.advice)
+        if self.worker is not None:
+            data["worker"] = self.worker
         if self.in_place:
             data["in-place"] = True
         if self.baseline_details:
@@ -178,8 +182,9 @@ class Result:
         node_id = node_id_of(key, region)
         details = {kind: data[kind] for kind in _DETAILS if kind in data}
         before = as_object(data.get("before", {}), '"before"')
-        for part in filter(None, (details, before)):
-            causes.check(part, "its details")
+        if details or before:
+            causes.check(details, "its details")
+            causes.check(before, '"before"')
         return cls(
             node_id,
             as_text(data["file"], '"file"') if "file" in data else node_id.partition("::")[0],
@@ -188,12 +193,13 @@ class Result:
             tuple(figures),
             None if reason is None else as_text(reason, '"reason"'),
             None if failure is None else as_text(failure, '"failure"'),
-            tuple([as_text(line, '"advice"') for line in data.get("advice", ())]),
+            as_texts(data["advice"], '"advice"') if "advice" in data else (),
             bool(data.get("in-place")),
             int(as_count(data.get("line", 0), '"line"')),
             details,
             before,
             update or {},
+            worker=as_text(data["worker"], '"worker"') if "worker" in data else None,
         )
 
     def to_json(self) -> dict[str, Any]:

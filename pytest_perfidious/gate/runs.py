@@ -177,7 +177,7 @@ def _matching(
             True,
         )
     else:
-        yield f"No baselines yet, so nothing was compared. To save:\n  {rules.command()}", False
+        yield f"These tests have no baselines yet. To save them:\n  {rules.command()}", False
 
 
 def _unused_entries(

@@ -17,10 +17,11 @@ from pytest_perfidious.gate.baselines import (
     MANIFEST,
     Baselines,
     Manifest,
+    manifests,
     stored_name,
 )
 from pytest_perfidious.gate.entries import BaselineFile, CausesFile, Entry
-from pytest_perfidious.gate.environment import digest
+from pytest_perfidious.gate.environment import Machine, digest
 from pytest_perfidious.gate.results import Result
 from pytest_perfidious.gate.runs import Report
 from pytest_perfidious.gate.wording import plural
@@ -34,8 +35,17 @@ _TIED_TO_CPU = (
 )
 
 
-def save(report: Report, folder: Path, prune: bool = False, note: str | None = None) -> Report:
-    """Merge the report's updates into `folder`. Gives the report back, saying what was done."""
+def save(
+    report: Report,
+    folder: Path,
+    prune: bool = False,
+    note: str | None = None,
+    known: Baselines | None = None,
+) -> Report:
+    """Merge the report's updates into `folder`. Gives the report back, saying what was done.
+
+    `known` is what the report was judged against, which spares parsing its files again.
+    """
     updates: dict[str, list[Result]] = defaultdict(list)
     for result in report.results:
         if result.update:
@@ -43,8 +53,9 @@ def save(report: Report, folder: Path, prune: bool = False, note: str | None = N
     dropped = report.vanished if prune else {}
     notices = ["The baselines are up to date: no file changed."] if report.events else []
     if updates or dropped:
+        baselines = known or Baselines(folder, report.environment)
         try:
-            notices = _write(report, folder, updates, dropped, note)
+            notices = _write(report, baselines, updates, dropped, note)
         except OSError as error:
             raise SettingError(f"cannot save baselines in {folder}: {error}") from None
     return replace(report, notices=(*report.notices, *notices), saved=True)
@@ -52,28 +63,28 @@ def save(report: Report, folder: Path, prune: bool = False, note: str | None = N
 
 def _write(
     report: Report,
-    folder: Path,
+    current: Baselines,
     updates: Mapping[str, Sequence[Result]],
     dropped: Mapping[str, Collection[str]],
     note: str | None,
 ) -> list[str]:
     from filelock import FileLock
 
-    machine = found.to_json() if updates and (found := report.machine()) else None
-    home = Baselines(folder, report.environment).home
+    machine = report.machine() if updates else None
+    home = current.home
     scratch = home / SCRATCH
     scratch.mkdir(parents=True, exist_ok=True)
     (scratch / ".gitignore").write_bytes(b"*\n")
     with FileLock(scratch / "lock"):
-        # Read again under the lock: another save may have finished since this run began.
-        current = Baselines(folder, report.environment)
-        before = current.stored.get(home)
+        before = manifests(current.folder).get(home)
         events = {**(before.events if before else {}), **report.events}
         # All is read and merged before anything is written, so a damaged file stops it whole.
         contents: dict[str, bytes | None] = {
             MANIFEST: Manifest(report.environment, events).render()
         }
         for file in sorted({*updates, *dropped}):
+            # Another save may have finished since this run began.
+            current.refresh(file)
             counts, causes = _merge(
                 current, file, updates.get(file, ()), dropped.get(file, ()), machine, note
             )
@@ -100,12 +111,12 @@ def _merge(
     file: str,
     results: Sequence[Result],
     dropped: Collection[str],
-    machine: dict[str, Any] | None,
+    machine: Machine | None,
     note: str | None,
 ) -> tuple[BaselineFile, CausesFile]:
     stored, causes = current.file(file), current.causes(file)
     entries, rows = dict(stored.entries), dict(causes.rows)
-    machine_name = digest(machine)
+    machine_name = digest(machine.to_json()) if machine else ""
     for key in dropped:
         entries.pop(key, None)
     for result in results:
@@ -121,7 +132,7 @@ def _merge(
         row: dict[str, Any] = {"counts": dict(sorted(counts.items()))}
         if machine:
             row["machine"] = machine_name
-        details = summarise(result.details)
+        details = summarise(result.details) if result.details else {}
         if old and old.counts.items() <= counts.items():
             # No count moved, so what explained them still does.
             details = {**details, **old.context().details}

@@ -14,7 +14,6 @@ from pytest_perfidious.gate.environment import Machine, this_machine
 from pytest_perfidious.gate.files import is_count
 from pytest_perfidious.gate.results import (
     IMPROVED,
-    NEW,
     NOT_MEASURED,
     OK,
     RANK,
@@ -23,21 +22,13 @@ from pytest_perfidious.gate.results import (
     Figure,
     Result,
 )
-from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerance, Tolerances
+from pytest_perfidious.gate.scales import Scale
+from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances
 from pytest_perfidious.gate.wording import printable
 from pytest_perfidious.measuring.results import Measurement
 
-#: A verdict against a test stands on this many samples, and so does a saved count.
-SAMPLES = 3
-#: A save takes this many when the first ones disagree, to tell a rare layout from an unsteady test.
-SAMPLES_IN_DOUBT = 6
-#: A spread widens the limit to this many tolerances at most; past that, the test is unsteady.
-WIDEST = 3
-#: Samples agree when they are within this share of the tolerance.
-AGREEMENT = 0.1
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rules:
     """What holds for a whole run."""
 
@@ -55,7 +46,7 @@ class Rules:
         return printable(shlex.join([*self.save_command, *arguments]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Subject:
     """A test or one of its regions, with what its marker says."""
 
@@ -88,10 +79,10 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
             fault = f"it counted {samples!r:.60}" if samples else "no count was taken"
             uncounted[event.name] = measurement.failures.get(event.name, fault)
             continue
-        scale = _Scale(event, subject, entry, rules)
+        scale = scale_for(event, subject, entry, rules)
         figure = scale.weigh(samples)
         figures.append(figure)
-        wants_sample |= not subject.in_place and scale.wants_sample(figure)
+        wants_sample |= not subject.in_place and scale.wants_sample(figure, rules.strict)
         if rules.saving and (saved := scale.to_save(figure)):
             update[event.name] = saved
     for name in subject.limits:
@@ -124,7 +115,7 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
         subject.in_place,
         subject.line,
         measurement.details,
-        causes.summarise(context.details),
+        causes.summarise(context.details) if context.details else {},
         update,
         wants_sample,
     )
@@ -136,7 +127,7 @@ def entry_from(subject: Subject, measurement: Measurement, rules: Rules) -> Entr
     for event in subject.events:
         if samples := measurement.samples.get(event.name):
             counts[event.name] = min(samples)
-            spread[event.name] = _Scale(event, subject, None, rules).spread(samples)
+            spread[event.name] = scale_for(event, subject, None, rules).spread(samples)
     if not counts:
         return None
     return Entry(
@@ -147,104 +138,19 @@ def entry_from(subject: Subject, measurement: Measurement, rules: Rules) -> Entr
     )
 
 
-class _Scale:
-    """Weighs the samples of one event of one test."""
-
-    def __init__(self, event: Event, subject: Subject, entry: Entry | None, rules: Rules) -> None:
-        name = event.name
-        self.event, self.rules = event, rules
-        self.limit = subject.limits.get(name)
-        self.baseline = entry.counts.get(name) if entry else None
-        self.saved_spread = entry.spread.get(name, 0) if entry else 0
-        self.own = (entry.tolerances.get(name) if entry else None) or subject.tolerances.get(name)
-        self.stated: Tolerance | None = self.own or rules.tolerances.get(name)
-        self.share = max(event.tolerance, NOISY_TOLERANCE) if subject.in_place else event.tolerance
-
-    def tolerance(self, count: Count) -> float:
-        if self.stated:
-            return self.stated.allowance(count, self.event.floor)
-        return max(abs(count) * self.share, self.event.floor)
-
-    def spread(self, samples: Sequence[Count]) -> Count:
-        if len(samples) == 1:
-            return 0
-        ordered = sorted(samples)
-        least = ordered[0]
-        if self.event.noisy:
-            # Only the least is gated, so the slow half says nothing of how that moves.
-            return ordered[len(ordered) // 2] - least
-        # A lone high sample is an unlucky layout, which measuring again already forgives.
-        if len(ordered) >= SAMPLES and ordered[-2] - least <= AGREEMENT * self.tolerance(least):
-            return ordered[-2] - least
-        return ordered[-1] - least
-
-    def weigh(self, samples: tuple[Count, ...]) -> Figure:
-        value, baseline = min(samples), self.baseline
-        tolerance = self.tolerance(value if baseline is None else baseline)
-        spread = self._spread_in_force(samples, tolerance)
-        allowed = _widen(tolerance, spread)
-        status = UNSTEADY if spread > WIDEST * tolerance else NEW if baseline is None else OK
-        if baseline is not None:
-            if value - baseline > allowed:
-                status = REGRESSED
-            elif baseline - value > allowed:
-                # An improvement too needs every sample, or one lucky layout would lower the bar.
-                highest = value if self.event.noisy else max(samples)
-                if baseline - highest > allowed:
-                    status = IMPROVED
-                else:
-                    value = min(sample for sample in samples if baseline - sample <= allowed)
-        if self.limit is not None and min(samples) > self.limit:
-            status = REGRESSED
-        widened = allowed > tolerance
-        return Figure(
-            self.event,
-            status,
-            value,
-            samples,
-            baseline,
-            allowed,
-            spread,
-            widened,
-            self.limit,
-            self.own,
-        )
-
-    def wants_sample(self, figure: Figure) -> bool:
-        samples = figure.samples
-        if self.rules.saving:
-            scattered = max(samples) - min(samples) > self.tolerance(figure.value)
-            return len(samples) < (SAMPLES_IN_DOUBT if scattered else SAMPLES)
-        at_stake = figure.status == REGRESSED or (figure.status == IMPROVED and self.rules.strict)
-        return at_stake and len(samples) < SAMPLES
-
-    def to_save(self, figure: Figure) -> tuple[Count, Count] | None:
-        """A count within its tolerance stays, so that small regressions cannot creep in."""
-        samples, baseline = figure.samples, self.baseline
-        if baseline is None or figure.status in (REGRESSED, IMPROVED):
-            return min(samples), self.spread(samples) if len(samples) > 1 else self.saved_spread
-        spread = self._spread_in_force(samples, self.tolerance(baseline))
-        return None if spread == self.saved_spread else (baseline, spread)
-
-    def _spread_in_force(self, samples: Sequence[Count], tolerance: float) -> Count:
-        """The saved spread, unless a save finds the test plainly steadier or less steady."""
-        if self.baseline is None:
-            return self.spread(samples)
-        if self.rules.saving and len(samples) >= SAMPLES:
-            now, saved = self.spread(samples), self.saved_spread
-            if now > _widen(tolerance, saved) or (
-                saved > tolerance and now <= AGREEMENT * tolerance
-            ):
-                return now
-        return self.saved_spread
-
-
-def _widen(tolerance: float, spread: Count) -> Count:
-    if spread <= tolerance:
-        return tolerance
-    if spread <= WIDEST * tolerance:
-        return min(2 * spread, WIDEST * tolerance)
-    return WIDEST * spread
+def scale_for(event: Event, subject: Subject, entry: Entry | None, rules: Rules) -> Scale:
+    name = event.name
+    own = (entry.tolerances.get(name) if entry else None) or subject.tolerances.get(name)
+    return Scale(
+        event,
+        entry.counts.get(name) if entry else None,
+        entry.spread.get(name, 0) if entry else 0,
+        own,
+        own or rules.tolerances.get(name),
+        max(event.tolerance, NOISY_TOLERANCE) if subject.in_place else event.tolerance,
+        subject.limits.get(name),
+        rules.saving,
+    )
 
 
 def _reasons(uncounted: Mapping[str, str], partly: bool, missing: str | None) -> list[str]:
@@ -255,7 +161,7 @@ def _reasons(uncounted: Mapping[str, str], partly: bool, missing: str | None) ->
     return reasons
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Fault:
     text: str
     #: Saving would make the test pass.

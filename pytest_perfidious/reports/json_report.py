@@ -55,9 +55,9 @@ def read(path: Path) -> Report:
         return Report(
             Environment.from_json(data["environment"]),
             tuple(results),
-            problems=_texts(data.get("problems", []), '"problems"'),
-            notices=_texts(data.get("notices", []), '"notices"'),
-            vanished={file: _texts(keys, '"vanished"') for file, keys in vanished.items()},
+            problems=files.as_texts(data.get("problems", []), '"problems"'),
+            notices=files.as_texts(data.get("notices", []), '"notices"'),
+            vanished={file: files.as_texts(keys, '"vanished"') for file, keys in vanished.items()},
             tolerances=parse_tolerances(data.get("tolerance")),
             against=None if against is None else files.as_text(against, '"against"'),
             saved=bool(data.get("saved")),
@@ -67,9 +67,3 @@ def read(path: Path) -> Report:
     except (ValueError, TypeError) as error:
         where = f" in the test {place!r}" if place else ""
         raise FileFormatError(f"{path} is damaged{where}: {error}") from None
-
-
-def _texts(data: object, what: str) -> tuple[str, ...]:
-    if not isinstance(data, list):
-        raise ValueError(f"{what} must be a list")
-    return tuple(files.as_text(text, f"each of {what}") for text in data)

@@ -168,8 +168,9 @@ function seriesPlot(name, series, length) {
 }
 
 function entityLanes(entities, length) {
-  const ROW = 19, MOST_LANES = 12, ends = [];
-  const boxes = entities.sort((a, b) => a.start - b.start || b.end - a.end).map(({ label, start, end }) => {
+  const ROW = 19, MOST_LANES = 12, MOST_ENTITIES = 2000, ends = [];
+  const longest = entities.sort((a, b) => b.end - b.start - (a.end - a.start)).slice(0, MOST_ENTITIES);
+  const boxes = longest.sort((a, b) => a.start - b.start || b.end - a.end).map(({ label, start, end }) => {
     let lane = ends.findIndex((time) => time <= start);
     if (lane < 0) lane = Math.min(ends.length, MOST_LANES - 1);
     ends[lane] = Math.max(end, ends[lane] ?? 0);

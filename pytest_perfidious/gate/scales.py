@@ -1,0 +1,128 @@
+"""Telling a change from noise: a test's spread, the limit that follows, and what to save."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_perfidious.counters.source import Count, Event
+from pytest_perfidious.gate.results import IMPROVED, NEW, OK, REGRESSED, UNSTEADY, Figure
+from pytest_perfidious.gate.tolerances import Tolerance
+
+#: A verdict against a test stands on this many samples, and so does a saved count.
+SAMPLES = 3
+#: A save takes this many when the first ones disagree, to tell a rare layout from an unsteady test.
+SAMPLES_IN_DOUBT = 6
+#: A spread widens the limit to this many tolerances at most; past that, the test is unsteady.
+WIDEST = 3
+#: Samples agree when they are within this share of the tolerance.
+AGREEMENT = 0.1
+
+
+@dataclass(slots=True)
+class Scale:
+    """Weighs the samples of one event of one test."""
+
+    event: Event
+    baseline: Count | None
+    saved_spread: Count
+    #: The tolerance of the test's entry or marker; that or else the run's; and the default share.
+    own: Tolerance | None
+    stated: Tolerance | None
+    share: float
+    limit: Count | None
+    saving: bool
+
+    def tolerance(self, count: Count) -> float:
+        if self.stated:
+            return self.stated.allowance(count, self.event.floor)
+        return max(abs(count) * self.share, self.event.floor)
+
+    def spread(self, samples: Sequence[Count]) -> Count:
+        if len(samples) == 1:
+            return 0
+        ordered = sorted(samples)
+        least = ordered[0]
+        if self.event.noisy:
+            # Only the least is gated, so the slow half says nothing of how that moves.
+            return ordered[len(ordered) // 2] - least
+        # A lone high sample is an unlucky layout, which measuring again already forgives.
+        if len(ordered) >= SAMPLES and ordered[-2] - least <= AGREEMENT * self.tolerance(least):
+            return ordered[-2] - least
+        return ordered[-1] - least
+
+    def weigh(self, samples: tuple[Count, ...]) -> Figure:
+        value, baseline = min(samples), self.baseline
+        tolerance = self.tolerance(value if baseline is None else baseline)
+        spread = self._spread_in_force(samples, tolerance)
+        allowed = _widen(tolerance, spread)
+        status = UNSTEADY if spread > WIDEST * tolerance else NEW if baseline is None else OK
+        if baseline is not None:
+            if value - baseline > allowed:
+                status = REGRESSED
+            elif baseline - value > allowed:
+                # An improvement too needs every sample, or one lucky layout would lower the bar.
+                highest = value if self.event.noisy else max(samples)
+                if baseline - highest > allowed:
+                    status = IMPROVED
+                else:
+                    value = min(sample for sample in samples if baseline - sample <= allowed)
+        if self.limit is not None and min(samples) > self.limit:
+            status = REGRESSED
+        widened = allowed > tolerance
+        return Figure(
+            self.event,
+            status,
+            value,
+            samples,
+            baseline,
+            allowed,
+            spread,
+            widened,
+            self.limit,
+            self.own,
+        )
+
+    def as_saved(self) -> Figure:
+        """The baseline itself, compared with nothing."""
+        assert self.baseline is not None
+        count, spread = self.baseline, self.saved_spread
+        tolerance = self.tolerance(count)
+        status = UNSTEADY if spread > WIDEST * tolerance else OK
+        return Figure(self.event, status, count, (count,), None, _widen(tolerance, spread), spread)
+
+    def wants_sample(self, figure: Figure, strict: bool) -> bool:
+        samples = figure.samples
+        if self.saving:
+            widest = max(max(samples) - min(samples), self.saved_spread)
+            in_doubt = widest > self.tolerance(figure.value)
+            return len(samples) < (SAMPLES_IN_DOUBT if in_doubt else SAMPLES)
+        at_stake = figure.status == REGRESSED or (figure.status == IMPROVED and strict)
+        return at_stake and len(samples) < SAMPLES
+
+    def to_save(self, figure: Figure) -> tuple[Count, Count] | None:
+        """A count within its tolerance stays, so that small regressions cannot creep in."""
+        samples, baseline = figure.samples, self.baseline
+        if baseline is None or figure.status in (REGRESSED, IMPROVED):
+            return min(samples), self.spread(samples) if len(samples) > 1 else self.saved_spread
+        spread = self._spread_in_force(samples, self.tolerance(baseline))
+        return None if spread == self.saved_spread else (baseline, spread)
+
+    def _spread_in_force(self, samples: Sequence[Count], tolerance: float) -> Count:
+        """The saved spread, unless a save finds the test plainly steadier or less steady."""
+        if self.baseline is None:
+            return self.spread(samples)
+        if self.saving and len(samples) >= SAMPLES:
+            now, saved = self.spread(samples), self.saved_spread
+            settled = len(samples) >= SAMPLES_IN_DOUBT and now <= AGREEMENT * tolerance
+            if (settled and saved > tolerance) or now > _widen(tolerance, saved):
+                return now
+        return self.saved_spread
+
+
+def _widen(tolerance: float, spread: Count) -> Count:
+    if spread <= tolerance:
+        return tolerance
+    if spread <= WIDEST * tolerance:
+        return min(2 * spread, WIDEST * tolerance)
+    return WIDEST * spread

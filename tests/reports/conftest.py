@@ -1,0 +1,3 @@
+from tests.gate.conftest import project
+
+__all__ = ["project"]
