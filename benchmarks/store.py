@@ -30,13 +30,12 @@ from pytest_perfidious.reports import html, json_report, markdown, terminal, wri
 
 ENVIRONMENT = Environment.current("emulated", {})
 EVENTS = [Event("instructions", "emulated")]
-PER_FILE = 100
 
 
-def measured(entries, count_of, samples=3):
+def measured(entries, count_of, samples=3, per_file=100):
     pairs = []
     for number in range(entries):
-        file = f"tests/test_{number // PER_FILE}.py"
+        file = f"tests/test_{number // per_file}.py"
         subject = Subject(f"{file}::test_something[{number}]", file, EVENTS)
         pairs.append((subject, Measurement({"instructions": (count_of(number),) * samples})))
     return pairs
@@ -98,9 +97,14 @@ def timings(root, entries):
     print(tabulate(rows, [f"{entries:,} entries", "seconds", "x floor"], floatfmt=".2f"))
 
 
+def in_small_files(entries, count):
+    """Many files, so that much of a save's time goes in writing them."""
+    return measured(entries, lambda _: count, per_file=10)
+
+
 def save_generation(root, entries, generation, ready):
     """Each generation's counts are equal, and beyond the tolerance of every other's."""
-    report = gate(root, measured(entries, lambda _: int(1e6 * 1.02**generation)), True)
+    report = gate(root, in_small_files(entries, int(1e6 * 1.02**generation)), True)
     report.machine()
     ready.send(None)
     save(report, root / "baselines")
@@ -132,7 +136,7 @@ def generations(root, entries):
 
 
 def kills(root, entries, wanted):
-    first = gate(root, measured(entries, lambda _: 1_000), True)
+    first = gate(root, in_small_files(entries, 1_000), True)
     save(first, root / "baselines", note="by hand")
     process, pipe = start_save(root, entries, 0)
     start = time.perf_counter()
@@ -161,12 +165,12 @@ def kills(root, entries, wanted):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--entries", type=int, help="default: 50,000, or 2,000 with --kills")
+    parser.add_argument("--entries", type=int, help="default: 50,000, or 500 with --kills")
     parser.add_argument("--kills", type=int, nargs="?", const=200)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.kills:
-            kills(Path(folder), options.entries or 2_000, options.kills)
+            kills(Path(folder), options.entries or 500, options.kills)
         else:
             timings(Path(folder), options.entries or 50_000)
 

@@ -102,7 +102,7 @@ def listing(record: FolderRecord, explained: bool) -> Report:
                 subject.region,
                 UNSTEADY if any(figure.status == UNSTEADY for figure in figures) else OK,
                 figures,
-                advice=(str(entry.by_hand["note"]),) if "note" in entry.by_hand else (),
+                advice=(str(entry.by_hand["note"]),) if entry.by_hand.get("note") else (),
                 details=entry.context().details if explained else {},
             )
         )

@@ -18,6 +18,7 @@ MAX_DEPTH = 64
 MAX_COUNT = 2**64
 
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7})", re.MULTILINE)
+_LAST_COMMA = re.compile(r",\s*\n\s*[}\]]")
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -112,4 +113,7 @@ def _diagnose(error: json.JSONDecodeError) -> str:
         return "is empty: restore it or delete it"
     if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
         return f"is cut short at line {error.lineno}: restore it or delete it"
+    if comma := _LAST_COMMA.search(error.doc, max(error.pos - 80, 0), error.pos + 80):
+        line = error.doc.count("\n", 0, comma.start()) + 1
+        return f"has a comma after the last item, at the end of line {line}: delete it"
     return f"is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"

@@ -209,9 +209,13 @@ def _failure(
         paragraphs.append("\n".join(causes.explain(context.details, measurement.details, risen)))
         if context.machine and (machine := rules.machine()):
             paragraphs.append("\n".join(machine.changes_since(context.machine)))
+    if subject.in_place and risen:
+        paragraphs.append(
+            "It was counted once, in place, so the tests before it can move its count."
+        )
     if measurement.missing:
         paragraphs.append(f"The count is incomplete: {measurement.missing}")
-    if entry and "note" in entry.by_hand:
+    if entry and entry.by_hand.get("note"):
         paragraphs.append(f"The baseline's note: {entry.by_hand['note']}")
     if rules.against is None and any(fault.acceptable for fault in faults):
         command = rules.command(subject.argument or subject.node_id)

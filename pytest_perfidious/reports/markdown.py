@@ -35,7 +35,8 @@ def render(reports: Sequence[Report]) -> str:
 
 
 def _blocks(report: Report) -> Iterator[str]:
-    yield f"### {'❌' if report.failed else '✅'} Performance: {report.tally}"
+    title = "Baselines" if report.saved else "Performance"
+    yield f"### {'❌' if report.failed else '✅'} {title}: {report.tally}"
     against = f", against {_code(report.against)}" if report.against else ""
     yield _code(report.environment.title) + against
     yield from (_fenced(f"FAILED: {problem}") for problem in report.problems)

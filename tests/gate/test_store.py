@@ -126,6 +126,7 @@ def entry(fields):
         (lambda text: text.replace("1000000", "NaN"), "must be a number"),
         (lambda text: text.replace("1000000", "true"), "must be a number"),
         (lambda text: text.replace("1000000", "1,000,000"), "line 4, column"),
+        (lambda text: text.replace("}}\n", "}},\n"), "comma after the last item.* line 5"),
         (lambda text: "[]", "no baseline"),
         (lambda text: "[" * 500_000, "nested"),
         (entry('"deep": ' + "[" * 99 + "]" * 99), "nested"),
@@ -189,7 +190,7 @@ def test_saves_at_once_all_land(project):
 
 def test_killed_saves_leave_every_file_whole():
     script = Path(__file__).parents[2] / "benchmarks" / "store.py"
-    command = [sys.executable, script, "--kills=5", "--entries=500"]
+    command = [sys.executable, script, "--kills=5"]
     assert subprocess.check_output(command, text=True).startswith("5 saves killed")
 
 
