@@ -39,7 +39,7 @@ def extension(folder: Path, machine: str) -> Extension | None:
         sources=[str(glue), *sorted(str(path) for place in places for path in place.glob("*.c"))],
         depends=sorted(str(path) for place in places for path in place.glob("*.h")),
         include_dirs=[str(place) for place in places],
-        define_macros=[("_CFFI_NO_LIMITED_API", None), ("_GNU_SOURCE", "1")],
+        define_macros=[("_CFFI_NO_LIMITED_API", ""), ("_GNU_SOURCE", "1")],
         extra_compile_args=[*FLAGS, *flags],
     )
 
