@@ -81,13 +81,23 @@ class Catalogue:
         yield from self._custom
 
     def source(self, name: str) -> Source:
-        return next(source for source in self.sources() if source.name == name)
+        for source in self.sources():
+            if source.name == name:
+                return source
+        raise EventNotFoundError(f"no plugin or conftest file of this test has the source {name!r}")
+
+    def canonical(self, name: str) -> str:
+        """An event's own spelling of its name, whether or not it can be counted here."""
+        return self._find(name).name
 
     def resolve(self, names: str | Iterable[str]) -> tuple[Event, ...]:
         """The events named, once each. Raises if one is unknown or cannot be counted here."""
         for name in (wanted := split_names(names)):
             if name not in self._found:
-                self._found[name] = self._find(name)
+                event = self._find(name)
+                if obstacle := self.source(event.source).obstacle(event):
+                    raise CounterIOError(f"{event.name} cannot be counted here: {obstacle}")
+                self._found[name] = event
         return tuple(dict.fromkeys(self._found[name] for name in wanted))
 
     def plan(self, events: Sequence[Event]) -> list[tuple[Event, ...]]:
@@ -101,8 +111,6 @@ class Catalogue:
     def _find(self, name: str) -> Event:
         for source in self.sources():
             if event := source.find(name):
-                if obstacle := source.obstacle(event):
-                    raise CounterIOError(f"{event.name} cannot be counted here: {obstacle}")
                 return event
         for other in map(get_engine, ENGINES):
             if other is not self.engine and other.find(name):

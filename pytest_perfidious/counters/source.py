@@ -30,6 +30,8 @@ class Event:
     noisy: bool = False
     #: A level, such as a peak, and not a running total: readings do not add up.
     absolute: bool = False
+    #: Switching its counter adds to it, so that cost is found by rehearsal and taken off.
+    calibrated: bool = True
     #: The default tolerance, as a fraction of the baseline.
     tolerance: float = 0.01
     #: By default, a change of this much or less passes however small the baseline is.

@@ -1,0 +1,20 @@
+/* What the measuring process needs in order to give every test the same starting state. */
+#include <stdint.h>
+
+/* Turns address randomisation off for programs that this thread starts, where that is allowed.
+   Returns the value to give to steady_restore_personality. */
+int steady_fix_addresses(void);
+void steady_restore_personality(int personality);
+
+void steady_die_with_parent(void);
+
+/* Forks once for each descriptor received on `channel`. The child returns 1, with that descriptor
+   in the channel's place. The parent writes the child's pid and later its wait status to `channel`,
+   and returns 0 when the other side hangs up. */
+int steady_serve_forks(int channel, uintptr_t before_fork);
+
+/* Replaces Python's object allocator, where that is possible. `offset` shifts every address. */
+void steady_install_allocator(uintptr_t offset);
+
+/* Makes what follows independent of earlier allocations and attribute look-ups. */
+void steady_forget_history(void);

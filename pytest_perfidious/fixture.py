@@ -1,0 +1,150 @@
+"""The `perf` fixture, and the `benchmark` fixture that stands in for the peers' while measuring."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import pytest
+
+from pytest_perfidious.counters.source import Count, Reading
+from pytest_perfidious.errors import SettingError
+from pytest_perfidious.measuring.marks import check_warmup
+from pytest_perfidious.measuring.meters import Meter, meter_of
+
+if TYPE_CHECKING:
+    from pytest_perfidious.causes import IoStatistics
+
+T = TypeVar("T")
+
+
+class Counts(Mapping[str, Count]):
+    """A region's counts by event name. They can be read once its `with` block has ended."""
+
+    def __init__(self, read: Callable[[str | None], Reading]) -> None:
+        self._read = read
+
+    def __getitem__(self, event: str) -> Count:
+        return self._read(event).values[event]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read(None).values)
+
+    def __len__(self) -> int:
+        return len(self._read(None).values)
+
+    def __repr__(self) -> str:
+        return f"Counts({dict(self)})"
+
+    @property
+    def io(self) -> IoStatistics:
+        """The region's I/O by file name."""
+        from pytest_perfidious.causes import IoStatistics
+
+        return IoStatistics(self._read("io-reads").details["io"])
+
+
+class Perf:
+    """Chooses the parts of a test to count. A test that uses it is gated on those parts alone."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+
+    def __call__(
+        self, function: Callable[..., T], /, *args: Any, warmup: int | None = None, **kwargs: Any
+    ) -> T:
+        """Count one call of `function`, after `warmup` others (1 by default), and give its result.
+
+        For an `async def` function, await the result.
+        """
+        __tracebackhide__ = True
+        if warmup is not None:
+            check_warmup(warmup)
+        return cast(T, self._meter.warm_and_call(function, args, kwargs, warmup, default=1))
+
+    def measure(self, name: str | None = None) -> AbstractContextManager[Counts]:
+        """Count a `with` block as a region of its own. Blocks of the same name add up."""
+        if not (name is None or (isinstance(name, str) and name)):
+            raise SettingError(f"a region's name is a string that is not empty, not {name!r}")
+        return self._meter.region(name, Counts)
+
+
+class Benchmark:
+    """The `benchmark` fixture of pytest-benchmark and pytest-codspeed, counting one call."""
+
+    enabled = True
+    disabled = False
+    stats = None
+
+    def __init__(self, meter: Meter, item: pytest.Item) -> None:
+        marker = item.get_closest_marker("benchmark")
+        self.group = marker.kwargs.get("group") if marker else None
+        self.name = item.name
+        self.fullname = item.nodeid
+        self.extra_info: dict[str, Any] = {}
+        self._meter = meter
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # pytest-benchmark's report hook raises unless the fixture passes for one of its own.
+        peer = sys.modules.get("pytest_benchmark.fixture")
+        return peer.BenchmarkFixture if peer else Benchmark
+
+    def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        return cast(T, self._meter.warm_and_call(function, args, kwargs, None, default=1))
+
+    def pedantic(
+        self,
+        target: Callable[..., T],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        setup: Callable[..., Any] | None = None,
+        teardown: Callable[..., Any] | None = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> T:
+        """`rounds` and `iterations` only average out a clock's noise, so one call is counted."""
+
+        def one_round(call: Callable[[Callable[..., T], Any, Any], T]) -> T:
+            arguments = args, kwargs or {}
+            if setup:
+                arguments = _call_setup(setup, *arguments) or arguments
+            result = call(target, *arguments)
+            if teardown:
+                teardown(*arguments[0], **arguments[1])
+            return result
+
+        for _ in range(self._meter.warmups(warmup_rounds or None, default=0)):
+            one_round(lambda function, args, kwargs: function(*args, **kwargs))
+        return one_round(self._meter.call)
+
+
+def _call_setup(setup: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """pytest-codspeed passes `setup` the target's arguments; pytest-benchmark passes none."""
+    try:
+        inspect.signature(setup).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return setup()
+    return setup(*args, **kwargs)
+
+
+class PeerFixtures:
+    """Registered only in a measuring run, where it overrides the peers' own fixtures."""
+
+    @pytest.fixture
+    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
+        """Counts one call, for tests written for pytest-codspeed."""
+        return Benchmark(meter_of(request.node), request.node)
+
+    @pytest.fixture
+    def benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
+        """Counts one call, for tests written for pytest-benchmark or pytest-codspeed."""
+        return Benchmark(meter_of(request.node), request.node)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for marker in ("benchmark", "codspeed_benchmark"):
+            config.addinivalue_line("markers", f"{marker}: measured as if marked `counters`")

@@ -1,0 +1,141 @@
+"""The environment and the pytest options that the measuring process runs with."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from itertools import takewhile
+from pathlib import Path
+
+import pytest
+
+from pytest_perfidious.counters.source import Engine
+
+_SET = {
+    "PYTHONHASHSEED": "0",
+    # Otherwise a function's first call pays for its look-up, unless earlier code has made one.
+    "LD_BIND_NOW": "1",
+    # Idle workers of these pools spin.
+    "BLIS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    "NUMEXPR_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "POLARS_MAX_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    # A thread that is running after collection rules out forking; Arrow starts one on import.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
+_REMOVED_PREFIXES = ("CODSPEED_", "COV_CORE_", "COVERAGE_PROCESS_", "MALLOC_", "PYTHON")
+_REMOVED = {"PYTEST_CURRENT_TEST", "PYTEST_DEBUG"}
+# These find code, or change what it does; the interpreter's other variables only add work.
+_KEPT = {
+    "PYTHON_GIL",
+    "PYTHONDONTWRITEBYTECODE",
+    "PYTHONHOME",
+    "PYTHONINTMAXSTRDIGITS",
+    "PYTHONNOUSERSITE",
+    "PYTHONPATH",
+    "PYTHONPLATLIBDIR",
+    "PYTHONPYCACHEPREFIX",
+    "PYTHONTZPATH",
+    "PYTHONUSERBASE",
+}
+
+# By argparse destination. Those of a plugin that is not installed are passed over.
+_OPTIONS: dict[str, object] = {
+    # Selection and order.
+    "keyword": "",
+    "markexpr": "",
+    "deselect": None,
+    "ignore": None,
+    "ignore_glob": None,
+    "pyargs": False,
+    "lf": False,
+    "failedfirst": False,
+    "newfirst": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+    "maxfail": 0,
+    "splits": None,
+    "group": None,
+    "testmon": False,
+    "randomly_reorganize": False,
+    "randomly_reset_seed": False,
+    "randomly_seed": 0,
+    "hypothesis_seed": "0",
+    # The terminal and the debugger.
+    "verbose": 0,
+    "capture": "fd",
+    "tbstyle": "line",
+    "showlocals": False,
+    "fulltrace": False,
+    "setupshow": False,
+    "log_cli_level": None,
+    "usepdb": False,
+    "trace": False,
+    # The user's files.
+    "debug": None,
+    "log_file": os.devnull,
+    "xmlpath": None,
+    "pastebin": None,
+    "report_log": None,
+    "htmlpath": None,
+    "json_report": False,
+    "allure_report_dir": None,
+    "benchmark_json": None,
+    # Other ways to run or to watch tests.
+    "numprocesses": 0,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "looponfail": False,
+    "forked": False,
+    "cov_source": [],
+    "codspeed": False,
+    "memray": False,
+    "max_suite_reruns": None,
+    "reruns_delay": 0,
+}
+
+
+def pinned_environment(engine: Engine) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT or not (name in _REMOVED or name.startswith(_REMOVED_PREFIXES))
+    }
+    merged = {**inherited, **_SET, **engine.pinned_variables()}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def pinned_arguments(
+    config: pytest.Config, private: Path, place: Callable[[Path], Path]
+) -> list[str]:
+    """The user's command line, then what pytest reads too early for `pin_options` to change.
+
+    `place` gives a project file's path in the revision that is to be measured.
+    """
+    arguments = list(takewhile("--".__ne__, map(str, config.invocation_params.args)))
+    arguments += [f"--rootdir={place(config.rootpath)}", f"--basetemp={private / 'tmp'}"]
+    if config.inipath:
+        ini = place(config.inipath)
+        arguments.append(f"--config-file={ini if ini.exists() else config.inipath}")
+    by_plugin = {
+        # Rewritten assertions are pytest's work, and rewriting warms up the standard library.
+        "assertion": "--assert=plain",
+        "cacheprovider": f"--override-ini=cache_dir={private / 'cache'}",
+        "logging": "--override-ini=log_cli=false",
+        "faulthandler": "--override-ini=faulthandler_timeout=0",
+    }
+    return arguments + [
+        argument for name, argument in by_plugin.items() if config.pluginmanager.has_plugin(name)
+    ]
+
+
+def pin_options(options: Namespace) -> None:
+    for name in _OPTIONS.keys() & vars(options).keys():
+        setattr(options, name, _OPTIONS[name])
