@@ -1,0 +1,211 @@
+"""Measures cases ahead of their native run, for as long as their verdicts are in doubt."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_perfidious import plugin
+from pytest_perfidious.counters.catalogue import Catalogue
+from pytest_perfidious.counters.source import Engine
+from pytest_perfidious.gate.baselines import Baselines
+from pytest_perfidious.gate.entries import Entry
+from pytest_perfidious.gate.results import NOT_MEASURED, Result
+from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
+from pytest_perfidious.measuring.client import Launch
+from pytest_perfidious.measuring.passes import Measurer
+from pytest_perfidious.measuring.pinning import pinned_arguments, pinned_environment
+from pytest_perfidious.measuring.protocol import PROFILE, TIMELINE, Configure, RegionName
+from pytest_perfidious.measuring.results import Measurement
+from pytest_perfidious.measuring.tally import Tally
+from pytest_perfidious.session.cases import Case, make_rules
+from pytest_perfidious.session.progress import Progress
+from pytest_perfidious.session.settings import Settings
+
+if TYPE_CHECKING:
+    from pytest_perfidious.session.revision import Revision
+
+# The private folder's path is padded to this, so that `tmp_path` is as long on every machine.
+_FOLDER_LENGTH = 32
+# The gate stops asking sooner, unless passes keep failing.
+_MOST_LAYOUTS = 8
+
+
+class Assessor:
+    def __init__(
+        self,
+        config: pytest.Config,
+        settings: Settings,
+        engine: Engine,
+        baselines: Baselines,
+        commit: str | None,
+    ) -> None:
+        self._config, self._settings, self._engine = config, settings, engine
+        self._baselines, self._commit = baselines, commit
+        self._cleanup = ExitStack()
+        self._progress = Progress(config)
+        self._revision: Revision | None = None
+        self._other: Measurer | None = None
+        self._catalogue = Catalogue(engine)
+        self.rules = make_rules(settings)
+        self.measurer = self._make_measurer()
+
+    def use(self, catalogue: Catalogue, rules: Rules) -> None:
+        """Custom counters are known only after collection."""
+        self._catalogue, self.rules = catalogue, rules
+
+    def close(self) -> None:
+        self._progress.clear()
+        self._cleanup.close()
+
+    def assess(self, cases: Sequence[Case]) -> None:
+        for case in cases:
+            case.measured = True
+        if self._commit and cases:
+            self._add_other_revision(cases, self._commit)
+        doubtful, layout = list(cases), 0
+        while doubtful and layout < _MOST_LAYOUTS:
+            purpose = "measuring again" if layout else "measuring"
+            for measurer, tallies in self._sides(doubtful):
+                measurer.count(self._catalogue, tallies, layout, purpose)
+            doubtful = self._where(doubtful, lambda result: result.wants_sample)
+            layout += 1
+        self._explain(cases)
+        self._progress.clear()
+
+    def judge(self, case: Case, region: RegionName, entered: int | None = None) -> Result:
+        subject = case.region(region)
+        measurement = case.tally.measurement(region, entered)
+        if self._commit is None:
+            entry = self._baselines.entry(subject.file, subject.key)
+            if not measurement.samples:
+                # Its entries may all be for regions that it could not reach.
+                entry = entry or self._baselines.any_entry(subject.file, subject.node_id)
+            return judge(subject, measurement, entry, self.rules)
+        return self._judge_against(case, subject, measurement)
+
+    def _judge_against(self, case: Case, subject: Subject, measurement: Measurement) -> Result:
+        entry: Entry | None = None
+        before = case.before
+        problem = "a test counted in place cannot be measured in another revision"
+        if before and not before.absent:
+            earlier = before.measurement(subject.region)
+            entry = entry_from(subject, earlier, self.rules)
+            broken = before.obstacle or any(one.outcome.error for one in before.passes)
+            if entry or not broken:
+                return judge(subject, measurement, entry, self.rules)
+            problem = f"in {self.rules.against}, {next(iter(earlier.failures.values()))}"
+        elif not subject.in_place:
+            return judge(subject, measurement, None, self.rules)
+        failures = {event.name: problem for event in subject.events}
+        result = judge(subject, Measurement(failures=failures), None, self.rules)
+        # The test is in both revisions, so passing it would hide whatever changed.
+        if before and result.status == NOT_MEASURED and measurement.samples:
+            return replace(result, failure=f"The test was not compared: {problem}")
+        return result
+
+    def _where(self, cases: Sequence[Case], wanted: Callable[[Result], object]) -> list[Case]:
+        return [
+            case
+            for case in cases
+            if any(wanted(self.judge(case, region)) for region in case.tally.region_names)
+        ]
+
+    def _explain(self, cases: Sequence[Case]) -> None:
+        settings, catalogue = self._settings, self._catalogue
+        profiled = cases if "html" in settings.reports else self._where(cases, _needs_profile)
+        for measurer, tallies in self._sides(profiled):
+            measurer.add_details(tallies, PROFILE, (), "profiling")
+        if settings.io:
+            lacking = [c for c in cases if all(event.source != "io" for event in c.tally.events)]
+            for measurer, tallies in self._sides(lacking):
+                measurer.add_details(tallies, "io", catalogue.resolve("io-reads"), "counting I/O")
+        tallies = [case.tally for case in cases]
+        if settings.period is not None:
+            self.measurer.add_details(tallies, TIMELINE, None, "taking timelines")
+        if settings.save:
+            self.measurer.check_warmth(tallies)
+
+    def _sides(self, cases: Sequence[Case]) -> list[tuple[Measurer, list[Tally]]]:
+        sides = [(self.measurer, [case.tally for case in cases])]
+        if self._other:
+            sides.append((self._other, [case.before for case in cases if case.before]))
+        return sides
+
+    def _add_other_revision(self, cases: Sequence[Case], commit: str) -> None:
+        from pytest_perfidious.session.revision import Revision
+
+        if not self._revision:
+            root, build = self._config.rootpath, self._settings.build
+            self._revision = Revision(root, commit, build, self._private_folder())
+            self._other = self._make_measurer(self._revision)
+        for case in cases:
+            path = self._revision.counterpart(case.tally.path)
+            if path.exists():
+                # Its parameters may rightly differ there.
+                case.before = replace(case.tally, path=path, fingerprint=None, passes=[], scouts=[])
+
+    def _make_measurer(self, revision: Revision | None = None) -> Measurer:
+        config, engine = self._config, self._engine
+        private = self._private_folder()
+        place = revision.counterpart if revision else lambda path: path
+        environment = pinned_environment(engine)
+        import_path = list(plugin.import_path)
+        if revision:
+            import_path = revision.import_path(import_path)
+        named = [engine.find(name) for name in self._settings.events_for(())]
+        usual = [event for event in named if event and not engine.obstacle(event)]
+        folder = place(config.invocation_params.dir)
+        launch = Launch(
+            folder if folder.exists() else place(config.rootpath),
+            import_path,
+            environment,
+            engine.name,
+            [event.name for event in engine.plan(usual)[0]] if usual else ["instructions"],
+            private / "log",
+            self._settings.timeout,
+        )
+        workerinput = getattr(config, "workerinput", None)
+        configure = Configure(
+            tuple(pinned_arguments(config, private, place)),
+            tuple(_portable_plugins(config)),
+            workerinput
+            and {key: value for key, value in workerinput.items() if key != "perfidious"},
+            redirect=revision.redirect() if revision else None,
+        )
+        measurer = Measurer(launch, configure, self._settings.period or 0.0, self._progress)
+        self._cleanup.callback(measurer.close)
+        return measurer
+
+    def _private_folder(self) -> Path:
+        unpadded = len(os.path.join(tempfile.gettempdir(), "perfidious-12345678"))
+        folder = tempfile.mkdtemp(prefix="perfidious-" + "_" * (_FOLDER_LENGTH - unpadded))
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+
+def _needs_profile(result: Result) -> bool:
+    """A failure shows the profile, and a save keeps it for later failures."""
+    return bool(result.update or (result.fails and result.figures))
+
+
+def _portable_plugins(config: pytest.Config) -> list[str | bytes]:
+    portable: list[str | bytes] = []
+    for given in config.invocation_params.plugins or ():
+        if isinstance(given, str | ModuleType):
+            portable.append(getattr(given, "__name__", given))  # type: ignore[arg-type]
+        else:
+            # A test that needs one which cannot travel is reported as failing alone.
+            with suppress(Exception):
+                portable.append(pickle.dumps(given))
+    return portable

@@ -1,0 +1,139 @@
+"""What a count must not depend on."""
+
+import shutil
+
+import pytest
+
+from tests.projects import SPIN, Project
+
+WORK = """
+import json, random, re, sqlite3, time
+
+DATA = [{"id": n, "name": str(random.random())} for n in range(200)]
+pytestmark = pytest.mark.counters
+
+@pytest.fixture
+def heavy():
+    yield spin(100_000)
+    spin(100_000)
+
+def test_empty(): pass
+def test_empty_with_fixtures(heavy, tmp_path): pass
+def test_json(): json.loads(json.dumps(DATA))
+def test_regex(): re.findall(r"\\d+\\.(\\d)", str(DATA))
+def test_sets(): sorted({row["name"] for row in DATA})
+def test_random(): spin(random.randrange(5_000, 50_000))
+def test_prints(): print(DATA)
+def test_garbage(): [[[] for _ in range(50)] for _ in range(500)]
+
+def test_sqlite():
+    database = sqlite3.connect(":memory:")
+    database.execute("create table t (id, name)")
+    database.executemany("insert into t values (:id, :name)", DATA)
+    database.close()
+
+def test_first_import():
+    import late
+"""
+LATE = "".join(f"def function_{n}(a, b=({n},)): return a + b\n" for n in range(300)) + (
+    "TABLE = [str(n) for n in range(5000)]\n"
+)
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("reference") / "p")
+    project.write("test_work.py", SPIN, WORK)
+    project.write("late.py", LATE)
+    return project, project.run("--perf").counts()
+
+
+def test_empty_body_reads_under_100(reference):
+    _, counts = reference
+    assert counts["test_empty"] < 100 and counts["test_empty_with_fixtures"] < 100
+
+
+def test_imported_code_counts_but_its_compiling_does_not(reference):
+    _, counts = reference
+    assert 500_000 < counts["test_first_import"] < 20_000_000
+
+
+def test_counts_survive_every_change_that_is_not_to_the_work(reference, tmp_path):
+    original, expected = reference
+    moved = Project(tmp_path / ("a much longer path " * 4) / "to" / "the checkout")
+    for name in ("test_work.py", "late.py"):
+        shutil.copy(original.root / name, moved.root)
+    moved.edit("test_work.py", "def test_empty()", "def unused(a): return {a}\ndef test_empty()")
+    moved.write("test_earlier.py", "import json, late\ndef test_it(perf): perf(json.dumps, 1)\n")
+    environment = {
+        "PYTHONHASHSEED": "99",
+        "PYTHONMALLOC": "malloc",
+        "PYTHONDEVMODE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PADDING": "x" * 3001,
+    }
+    runs = [
+        moved.run("--perf", "-vs", "-p", "randomly", env=environment),
+        original.run("--perf", "-k", "regex or random or import or sqlite"),
+    ]
+    for run in runs:
+        counts = run.counts()
+        counts.pop("test_it", None)
+        assert len(counts) >= 4
+        assert counts == pytest.approx(
+            {name: expected[name] for name in counts}, rel=0.003, abs=100
+        )
+
+
+def test_numpy_adds_no_idle_threads_and_no_randomness(project):
+    body = """
+    import numpy
+
+    SIZE = numpy.random.randint(5_000, 50_000)
+
+    def test_seeded_on_import(perf): perf(spin, SIZE)
+    def test_seeded_in_test(perf): perf(spin, numpy.random.randint(5_000, 50_000))
+    def test_loop(perf): perf(spin, 50_000)
+    """
+    project.write("test_numpy.py", SPIN, body)
+    project.write("test_plain.py", SPIN, "def test_plain(perf): perf(spin, 50_000)\n")
+    first, second = (project.run("--perf", env={"OPENBLAS_NUM_THREADS": n}).counts() for n in "14")
+    assert first == pytest.approx(second, rel=0.001)
+    assert first["test_loop"] == pytest.approx(first["test_plain"], rel=0.001)
+
+
+def test_work_elsewhere_is_counted_or_said_to_be_missing(project):
+    body = """
+    import os, subprocess, sys, threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    pytestmark = pytest.mark.counters
+
+    @pytest.fixture
+    def pool():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(int).result()
+            yield pool
+
+    def test_here(): spin(100_000)
+    def test_pool(pool): pool.submit(spin, 100_000).result()
+
+    def test_thread():
+        thread = threading.Thread(target=spin, args=[100_000])
+        thread.start()
+        thread.join()
+
+    def test_fork():
+        if not os.fork():
+            spin(100_000)
+            os._exit(0)
+        os.wait()
+
+    def test_subprocess(): subprocess.run([sys.executable, "-Sc", "pass"])
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run("--perf", "--perf-engine=emulated")
+    counts = run.counts()
+    for name in ("test_pool", "test_thread", "test_fork"):
+        assert counts[name] == pytest.approx(counts["test_here"], rel=0.15), name
+    assert "child" in run.tests["test_subprocess"]["reason"]

@@ -1,0 +1,180 @@
+"""The `perf` fixture, and the peers' `benchmark`."""
+
+import json
+
+import pytest
+
+from tests.projects import SPIN
+
+REGIONS = """
+import json
+
+def test_regions(perf, tmp_path):
+    spin(50_000)
+    with perf.measure("empty") as empty:
+        pass
+    with perf.measure("outer") as outer:
+        spin(10_000)
+        with perf.measure("inner") as inner:
+            spin(20_000)
+    assert outer["instructions"] > inner["instructions"] > 100 * empty["instructions"]
+    for _ in range(3):
+        with perf.measure("loop") as once:
+            spin(20_000)
+    with open("seen.json", "w") as file:
+        json.dump({"outer": outer["instructions"], "once": once["instructions"]}, file)
+"""
+
+
+def test_regions_nest_repeat_and_show_the_test_its_gated_counts(project):
+    project.write("test_a.py", SPIN, REGIONS)
+    run = project.run("--perf")
+    counts = {name.partition("#")[2]: count for name, count in run.counts().items()}
+    seen = json.loads((project.root / "seen.json").read_text())
+    assert set(counts) == {"empty", "outer", "inner", "loop"}
+    assert counts["empty"] < 100
+    assert seen["outer"] == counts["outer"] == pytest.approx(1.5 * counts["inner"], rel=0.05)
+    assert counts["loop"] == pytest.approx(3 * seen["once"], rel=0.01)
+
+
+def test_plain_run_counts_in_process_and_keeps_coverage_afterwards(project):
+    project.write("test_a.py", SPIN, REGIONS)
+    run = project.run("--cov=test_a", "--cov-report=json", plugins=["pytest_cov"])
+    assert run.status == 0 and not project.baselines()
+    covered = (project.root / "coverage.json").read_text()
+    last_line = len((project.root / "test_a.py").read_text().splitlines())
+    executed = json.loads(covered)["files"]["test_a.py"]["executed_lines"]
+    assert last_line in executed
+
+
+def test_test_may_read_events_that_other_passes_count(project):
+    body = """
+    def test_a(perf, tmp_path):
+        with perf.measure("first") as first:
+            (tmp_path / "file").write_bytes(b"x" * 5000)
+        assert first["instructions"] > 0 and first["io-write-bytes"] == 5000
+        assert first.io.total.write.calls == 1
+        with perf.measure("second") as second:
+            spin(10)
+        assert second["instructions"] > 0 and second["io-write-bytes"] == 0
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run("--perf-events=page-faults,io-write-bytes")
+    assert run.status == 0, run
+    assert run.counts("io-write-bytes") == {"test_a#first": 5000, "test_a#second": 0}
+    assert run.counts("instructions") == {}
+
+
+def test_reading_too_early_or_an_uncounted_event_says_what_to_do(project):
+    body = """
+    def test_early(perf):
+        with perf.measure() as counts:
+            counts["instructions"]
+
+    def test_other(perf):
+        with perf.measure() as counts:
+            pass
+        counts["cycles"]
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run()
+    assert "2 failed" in run and "only after its `with` block" in run
+    assert '@pytest.mark.counters("cycles")' in run
+
+
+def test_failure_in_the_fork_after_the_last_region_keeps_its_count(project):
+    body = """
+    def test_called_once(perf):
+        calls = []
+        perf(calls.append, 1)
+        assert calls == [1]
+
+    def test_expected_error(perf):
+        with pytest.raises(ZeroDivisionError), perf.measure():
+            spin(1000) / 0
+
+    def test_cannot_repeat(perf):
+        perf([1].pop)
+
+    @pytest.mark.counters
+    def test_unused_fixture(perf):
+        spin(1000)
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run("--perf")
+    assert set(run.counts()) == {"test_called_once", "test_expected_error", "test_unused_fixture"}
+    assert "warmup=0" in run.tests["test_cannot_repeat"]["reason"]
+
+
+def test_save_names_tests_whose_warmth_hides_their_work(project):
+    body = """
+    import functools, re
+
+    memoised = functools.cache(spin)
+
+    def test_memoised(perf): perf(memoised, 10_000)
+    def test_memoised_cold(perf): perf(memoised, 10_000, warmup=0)
+    def test_plain_call(perf): perf(spin, 10_000)
+
+    @pytest.mark.counters
+    def test_compiles(): re.match(r"(a|b)+[c-x]{2,9}", "abcd")
+
+    @pytest.mark.counters(warmup=1)
+    def test_compiles_warm(): re.match(r"(a|b)+[c-x]{2,9}", "abcd")
+
+    @pytest.mark.counters
+    def test_plain_body(): spin(10_000)
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run("--perf-save")
+    advice = {name: row["advice"][0] for name, row in run.tests.items() if "advice" in row}
+    assert set(advice) == {"test_memoised", "test_compiles"}
+    assert "counters(warmup=0)" in advice["test_memoised"]
+    assert "counters(warmup=1)" in advice["test_compiles"]
+    counts = run.counts()
+    assert counts["test_memoised_cold"] > 100 * counts["test_memoised"]
+    assert counts["test_compiles"] > 10 * counts["test_compiles_warm"]
+
+
+PEER_TESTS = """
+def test_call(benchmark):
+    benchmark.extra_info["size"] = benchmark.group = benchmark.name
+    assert benchmark(spin, rounds=10_000) == 15_000
+
+def test_decorator(benchmark):
+    @benchmark
+    def _run():
+        spin(10_000)
+
+def test_pedantic(benchmark):
+    def setup():
+        spin(50_000)
+        return (10_000,), {}
+    benchmark.pedantic(spin, setup=setup, teardown=lambda n: spin(50_000), rounds=5)
+
+def test_setup_takes_arguments(benchmark):
+    benchmark.pedantic(spin, args=(10_000,), setup=lambda rounds: None)
+
+@pytest.mark.benchmark(group="alone")
+def test_marker():
+    spin(10_000)
+
+def test_ordinary():
+    pass
+"""
+
+
+@pytest.mark.parametrize("peers", [[], ["benchmark"], ["codspeed"], ["benchmark", "codspeed"]])
+def test_peers_tests_are_measured_unchanged(project, peers):
+    project.write("test_a.py", SPIN, PEER_TESTS)
+    run = project.run("--perf", "--strict-markers", "-Werror", plugins=peers)
+    counts = run.counts()
+    assert run.status == 0 and len(counts) == 5, run
+    assert max(counts.values()) < 1.3 * min(counts.values())
+
+
+def test_peers_are_left_alone_outside_a_measuring_run(project):
+    body = "def test_a(benchmark): assert type(benchmark).__module__ == 'pytest_benchmark.fixture'"
+    project.write("test_a.py", body)
+    assert project.run(plugins=["benchmark"]).status == 0
+    assert "fixture 'benchmark' not found" in project.run()
