@@ -1,0 +1,50 @@
+"""Times whole pytest processes on real suites: native, ours, and pytest-codspeed's simulation."""
+
+import argparse
+import shlex
+import tempfile
+from pathlib import Path
+
+from suites import SUITES, install_suites, run_pytest
+from tabulate import tabulate
+
+# As CodSpeed's runner starts it.
+VALGRIND = shlex.split(
+    "setarch -R valgrind -q --tool=callgrind --cache-sim=yes --I1=32768,8,64 --D1=32768,8,64 "
+    "--LL=8388608,16,64 --instr-atstart=no --combine-dumps=yes --dump-line=no"
+)
+RUNNER = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONMALLOC": "malloc",
+    "CODSPEED_ENV": "runner",
+    "CODSPEED_RUNNER_MODE": "instrumentation",
+}
+# One process and no coverage, for every contender alike.
+COMMON = ("-q", "-n0", "--no-cov")
+CYCLES = "--perf-events=instructions,cycles"
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--suite", default="yarl", choices=[suite.name for suite in SUITES])
+name = parser.parse_args().suite
+[suite] = (suite for suite in SUITES if suite.name == name)
+python = install_suites([suite])
+
+with tempfile.TemporaryDirectory() as temporary:
+    root = suite.unpack(Path(temporary))
+
+    def seconds(*options, repeats=3, **keywords):
+        arguments = (*COMMON, *options, *suite.paths(root))
+        runs = (run_pytest(python, root, *arguments, **keywords).check() for _ in range(repeats))
+        return min(run.seconds for run in runs)
+
+    native = seconds("--benchmark-disable")
+    times = {
+        "native": native,
+        "--perf-save, with cycles": seconds(CYCLES, "--perf-save", repeats=1),
+        "--perf": seconds("--perf"),
+        CYCLES: seconds(CYCLES),
+        "pytest-codspeed": seconds("--codspeed", repeats=1, env=RUNNER, prefix=VALGRIND),
+    }
+
+rows = [(run, time, time / native, times["pytest-codspeed"] / time) for run, time in times.items()]
+print(tabulate(rows, [suite.requirement, "seconds", "x native", "x faster"], floatfmt=".2f"))
