@@ -22,6 +22,7 @@ MANIFEST = "environment.json"
 COUNTS = ".json"
 CAUSES = ".causes.json"
 
+_HOME = re.compile(r".+-[0-9a-f]{8}")
 _UNSAFE = re.compile(
     r"""
     [%\\:\x00-\x1f] | ^/ | (?<![^/])\.(?=\.(?:/|$))  # could lead out of the folder, on any system
@@ -61,7 +62,18 @@ def manifests(folder: Path) -> dict[Path, Manifest]:
     """The environments that have baselines, by their folders."""
     if folder.exists() and not folder.is_dir():
         raise SettingError(f"{folder} is a file, and baselines need a folder")
-    return {path.parent: Manifest.read(path) for path in sorted(folder.glob(f"*/{MANIFEST}"))}
+    found = {}
+    for home in sorted(folder.glob("*")):
+        if (home / MANIFEST).exists():
+            found[home] = Manifest.read(home / MANIFEST)
+        # The second look is for a first save that has begun in the meantime.
+        elif (
+            _HOME.fullmatch(home.name)
+            and any(home.rglob(f"*{COUNTS}"))
+            and not (home / MANIFEST).exists()
+        ):
+            raise FileFormatError(f"{home / MANIFEST} is missing: restore it, or delete its folder")
+    return found
 
 
 def engines_with_baselines(folder: Path, here: Iterable[Environment] = ()) -> list[str]:

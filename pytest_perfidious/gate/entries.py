@@ -62,11 +62,12 @@ class Entry:
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {"counts": dict(sorted(self.counts.items()))}
-        if spread := {name: size for name, size in sorted(self.spread.items()) if size}:
-            data["spread"] = spread
+        if any(self.spread.values()):
+            data["spread"] = {name: size for name, size in sorted(self.spread.items()) if size}
         if self.region is not None:
             data["region"] = self.region
-        data.update(sorted(self.by_hand.items()))
+        if self.by_hand:
+            data.update(sorted(self.by_hand.items()))
         return data
 
 

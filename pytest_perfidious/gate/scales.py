@@ -39,10 +39,10 @@ class Scale:
         return max(abs(count) * self.share, self.event.floor)
 
     def spread(self, samples: Sequence[Count]) -> Count:
-        if len(samples) == 1:
-            return 0
         ordered = sorted(samples)
         least = ordered[0]
+        if least == ordered[-1]:
+            return 0
         if self.event.noisy:
             # Only the least is gated, so the slow half says nothing of how that moves.
             return ordered[len(ordered) // 2] - least

@@ -89,13 +89,15 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
         if all(event.name != name for event in subject.events):
             uncounted[name] = f"it has a limit on {name}, which is not among its events"
 
-    statuses = [figure.status for figure in figures]
-    if uncounted or not figures:
-        statuses.append(NOT_MEASURED)
-    status = min(statuses, key=RANK.__getitem__)
-    reasons = _reasons(uncounted, bool(figures), measurement.missing)
+    status = NOT_MEASURED if uncounted or not figures else OK
+    for figure in figures:
+        if RANK[figure.status] < RANK[status]:
+            status = figure.status
+    reason = (
+        _reason(uncounted, bool(figures), measurement.missing) if uncounted else measurement.missing
+    )
     faults = [] if status == OK else _faults(subject, figures, uncounted, entry, rules)
-    if any(figure.over_limit for figure in figures):
+    if subject.limits and any(figure.over_limit for figure in figures):
         update = {}
 
     explain = entry is not None and (faults or measurement.details)
@@ -109,13 +111,13 @@ def judge(subject: Subject, measurement: Measurement, entry: Entry | None, rules
         subject.region,
         status,
         tuple(figures),
-        "; ".join(reasons) or None,
+        reason,
         failure,
         measurement.advice,
         subject.in_place,
         subject.line,
         measurement.details,
-        causes.summarise(context.details) if context.details else {},
+        context.details,
         update,
         wants_sample,
     )
@@ -153,12 +155,12 @@ def scale_for(event: Event, subject: Subject, entry: Entry | None, rules: Rules)
     )
 
 
-def _reasons(uncounted: Mapping[str, str], partly: bool, missing: str | None) -> list[str]:
+def _reason(uncounted: Mapping[str, str], partly: bool, missing: str | None) -> str:
     reasons = [missing] if missing else []
     for reason in dict.fromkeys(uncounted.values()):
         names = ", ".join(name for name in uncounted if uncounted[name] == reason)
         reasons.append(f"{names}: {reason}" if partly else reason)
-    return reasons
+    return "; ".join(reasons)
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,7 +191,7 @@ def _faults(
             faults.append(_Fault(explanations.no_baseline(figure, entry), acceptable=True))
     if uncounted and (entry or subject.limits or rules.strict):
         why = "has a baseline" if entry else "has a limit" if subject.limits else "is run strictly"
-        reason = "; ".join(_reasons(uncounted, bool(figures), None))
+        reason = _reason(uncounted, bool(figures), None)
         faults.append(_Fault(f"The test {why}, but was not measured: {reason}"))
     return faults
 

@@ -17,7 +17,7 @@ from pytest_perfidious.gate.wording import change, label, number, printable
 from pytest_perfidious.reports import contents
 
 _BOX = attrgetter(
-    "name", "depth", "start", "own", "own_before", "total", "total_before", "calls", "calls_before"
+    "depth", "start", "own", "own_before", "total", "total_before", "calls", "calls_before"
 )
 
 
@@ -48,6 +48,8 @@ def _data(report: Report) -> dict[str, Any]:
     """Rows are lists, which page.js names: keys would double the size of a large page."""
     events = report.events
     index = {name: position for position, name in enumerate(events)}
+    # Most functions are in many tests' flame graphs, so each name is written once.
+    functions: dict[str, int] = {}
     return {
         "events": [label(event) for event in events.values()],
         "buckets": causes.BUCKETS,
@@ -56,10 +58,11 @@ def _data(report: Report) -> dict[str, Any]:
                 printable(result.key),
                 result.status,
                 [_figure(figure, index[figure.event.name]) for figure in result.figures],
-                _more(result),
+                _more(result, functions),
             ]
             for result in sorted(report.results, key=lambda result: (result.badness, result.key))
         ],
+        "functions": list(functions),
     }
 
 
@@ -76,7 +79,7 @@ def _figure(figure: Figure, event: int) -> list[Any]:
     ]
 
 
-def _more(result: Result) -> str:
+def _more(result: Result, functions: dict[str, int]) -> str:
     """What an opened row shows, as JSON text that the browser parses only then."""
     more: dict[str, Any] = {}
     if result.failure:
@@ -86,7 +89,10 @@ def _more(result: Result) -> str:
     if len(result.figures) > 1 and (ratios := contents.ratios(result)):
         more["ratios"] = list(ratios.values())
     if "profile" in result.details:
-        more["flame"] = list(map(_BOX, causes.flame(result.baseline_details, result.details)))
+        more["flame"] = [
+            (functions.setdefault(frame.name, len(functions)), *_BOX(frame))
+            for frame in causes.flame(result.baseline_details, result.details)
+        ]
     if result.details.get("io"):
         now = causes.IoStatistics(result.details["io"])
         before = causes.IoStatistics(result.baseline_details.get("io", {}))

@@ -214,6 +214,13 @@ def test_a_renamed_environment_folder_is_still_found(project):
     assert project.judge({A: 2 * M}).results[0].status == "regressed"
 
 
+def test_baselines_that_lost_their_environment_are_not_taken_for_none(project):
+    project.save({A: M}, environment=ELSEWHERE)
+    (project.folder / ELSEWHERE.folder / "environment.json").unlink()
+    with pytest.raises(FileFormatError, match="is missing"):
+        project.judge({A: 2 * M})
+
+
 def test_a_snapshot_needs_no_disk(project):
     project.save({A: measurement(M, details=profile(5))})
     snapshot = pickle.loads(pickle.dumps(Baselines(project.folder, HERE).snapshot()))

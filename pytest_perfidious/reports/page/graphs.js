@@ -75,10 +75,10 @@ function overview(figures) {
     band(HEIGHT), bars.flat(), make("line", { x2: "100%", y1: HEIGHT, y2: HEIGHT }), ticks);
 }
 
-function flameGraph(rows) {
+function flameGraph(rows, names) {
   const ROW = 22;
   const frames = rows.map(([name, depth, start, own, ownBefore, total, before, calls, callsBefore]) =>
-    ({ name, depth, start, own, ownBefore, total, before, calls, callsBefore }));
+    ({ name: names[name], depth, start, own, ownBefore, total, before, calls, callsBefore }));
   const whole = { depth: 0, start: 0, total: largest(frames.map((f) => f.start + f.total)) };
   const moved = (frame) => (frame.before == null ? 0 : frame.total - frame.before);
   const movedItself = (frame) => (frame.before == null ? 0 : frame.own - frame.ownBefore);

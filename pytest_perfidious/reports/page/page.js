@@ -34,13 +34,21 @@ function details(test, data) {
   return [
     more.failure && make("pre", { class: "message regressed" }, more.failure),
     (more.remarks ?? []).map((remark) => make("pre", { class: "message unsteady" }, remark)),
-    more.flame?.length && flameGraph(more.flame),
+    more.flame?.length && flameGraph(more.flame, data.functions),
     more.io && inputOutput(more.io, data.buckets),
     more.timeline && timelinePlot(more.timeline),
     // A failure of the only event has said all this already.
     counts.length > (more.failure ? 1 : 0) &&
       [heading("Counts"), grid(["Event", "Baseline", "Count", "Change", "Allowed", "Status"], counts)],
   ].flat().filter(Boolean);
+}
+
+function detailsOrFault(test, data) {
+  try {
+    return details(test, data);
+  } catch (error) {
+    return make("pre", { class: "message regressed" }, `This test's details are damaged: ${error}`);
+  }
 }
 
 function testRow({ test, figure, status }, data) {
@@ -58,7 +66,7 @@ function testRow({ test, figure, status }, data) {
   row.onclick = () => {
     const wasOpen = opener.getAttribute("aria-expanded") === "true";
     if (wasOpen) row.nextSibling.remove();
-    else row.after(make("tr", { class: "opened" }, make("td", { colspan: 7 }, details(test, data))));
+    else row.after(make("tr", { class: "opened" }, make("td", { colspan: 7 }, detailsOrFault(test, data))));
     opener.setAttribute("aria-expanded", !wasOpen);
   };
   return row;
