@@ -83,7 +83,8 @@ def test_a_block_freed_while_disabled_is_not_held_against_the_peak(counter):
 def test_other_threads_count(counter):
     thread = threading.Thread(target=bytes, args=(10**7,))
     values = count(counter, lambda: (thread.start(), thread.join()))
-    assert values["peak-bytes"] == pytest.approx(10**7, rel=0.01)
+    # A free-threaded build allocates some 150 KB for the thread itself.
+    assert 10**7 < values["peak-bytes"] < 10**7 + 200_000
 
 
 def test_the_function_behind_a_rise_is_named(counter):
