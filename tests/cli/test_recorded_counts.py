@@ -8,17 +8,17 @@ import pytest
 from pytest_perfidious.cli import main
 from pytest_perfidious.gate.environment import Machine
 from pytest_perfidious.gate.tolerances import parse_tolerances
-from tests.gate.project import ELSEWHERE, HERE, HUNG, A, B, C, Project, measurement, profile
+from tests.gate.suite import ELSEWHERE, HERE, HUNG, A, B, C, Suite, measurement, profile
 
 M = 1_000_000
 UPGRADED = Machine({"attrs": "22.1.0"})
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def suite(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-    return Project(tmp_path)
+    return Suite(tmp_path)
 
 
 @pytest.fixture
@@ -31,14 +31,14 @@ def perfidious(capsys):
 
 @pytest.mark.parametrize("old", ["old", "old.json", f"old/{HERE.folder}"])
 @pytest.mark.parametrize("new", ["baselines", "new.json"])
-def test_compare_explains_a_regression_between_any_two_sources(project, perfidious, old, new):
+def test_compare_explains_a_regression_between_any_two_sources(suite, perfidious, old, new):
     before = {A: measurement(M, details=profile(500_000)), B: M}
     after = {A: measurement(1_050_000, details=profile(550_000)), B: M}
-    project.report("old.json", before)
-    project.save(before)
+    suite.report("old.json", before)
+    suite.save(before)
     shutil.copytree("baselines", "old")
-    project.report("new.json", after, machine=UPGRADED)
-    project.save(after, machine=UPGRADED)
+    suite.report("new.json", after, machine=UPGRADED)
+    suite.save(after, machine=UPGRADED)
 
     status, text = perfidious("compare", old, new)
     assert status == 1
@@ -49,11 +49,9 @@ def test_compare_explains_a_regression_between_any_two_sources(project, perfidio
     assert perfidious("compare", new, old, "--strict")[0] == 1
 
 
-def test_compare_keeps_the_runs_tolerances_limits_and_spreads(project, perfidious):
+def test_compare_keeps_the_runs_tolerances_limits_and_spreads(suite, perfidious):
     def status(old, new, **options):
-        return perfidious("compare", project.report("a", old), project.report("b", new, **options))[
-            0
-        ]
+        return perfidious("compare", suite.report("a", old), suite.report("b", new, **options))[0]
 
     wide = parse_tolerances("10%")
     assert status({A: M}, {A: 1_050_000}, tolerances=wide) == 0
@@ -64,50 +62,50 @@ def test_compare_keeps_the_runs_tolerances_limits_and_spreads(project, perfidiou
 
 
 @pytest.mark.parametrize("new", [{C: M}, {B: {"cycles": M}}, {A: HUNG, B: M}, {}])
-def test_compare_never_passes_what_it_could_not_compare(project, perfidious, new):
-    old = project.report("old.json", {(A, "load"): M, B: M})
-    assert perfidious("compare", old, project.report("new.json", new))[0] == 1
+def test_compare_never_passes_what_it_could_not_compare(suite, perfidious, new):
+    old = suite.report("old.json", {(A, "load"): M, B: M})
+    assert perfidious("compare", old, suite.report("new.json", new))[0] == 1
 
 
-def test_compare_pairs_environments_and_refuses_to_mix_them(project, perfidious):
-    project.save({A: M})
-    report = project.report("new.json", {A: 2 * M}, environment=ELSEWHERE)
+def test_compare_pairs_environments_and_refuses_to_mix_them(suite, perfidious):
+    suite.save({A: M})
+    report = suite.report("new.json", {A: 2 * M}, environment=ELSEWHERE)
     status, text = perfidious("compare", "baselines", report)
     assert status == 2 and "CPython 3.12.1 -> CPython 3.13.0" in text
-    project.save({A: 2 * M}, environment=ELSEWHERE)
+    suite.save({A: 2 * M}, environment=ELSEWHERE)
     assert perfidious("compare", "baselines", report)[0] == 0
 
 
-def test_a_report_with_only_the_promised_fields_is_enough(project, perfidious):
+def test_a_report_with_only_the_promised_fields_is_enough(suite, perfidious):
     for value in (1000, 1050):
         figure = {"value": value, "baseline": None, "modelled": True}
         tests = {A: {"status": "new", "reason": None, "events": {"cycles": figure}}}
         report = {"format": 1, "environment": {"engine": "emulated"}, "tests": tests}
-        (project.root / str(value)).write_text(json.dumps(report))
+        (suite.root / str(value)).write_text(json.dumps(report))
     status, text = perfidious("compare", "1000", "1050")
     assert status == 1 and "cycles (modelled) regressed by 5.00%" in text
 
 
-def test_accept_takes_shards_of_several_environments(project, perfidious):
-    project.save({A: M, B: M, C: M})
-    project.edit(A, tolerance="2%")
+def test_accept_takes_shards_of_several_environments(suite, perfidious):
+    suite.save({A: M, B: M, C: M})
+    suite.edit(A, tolerance="2%")
     shards = [
-        project.report("1.json", {A: measurement(2 * M, details=profile(5))}, machine=UPGRADED),
-        project.report("2.json", {B: M + 9}),
-        project.report("3.json", {A: 7}, environment=ELSEWHERE),
+        suite.report("1.json", {A: measurement(2 * M, details=profile(5))}, machine=UPGRADED),
+        suite.report("2.json", {B: M + 9}),
+        suite.report("3.json", {A: 7}, environment=ELSEWHERE),
     ]
     assert perfidious("accept", *shards, "--note", "validates input")[0] == 0
-    assert project.entries() == {
+    assert suite.entries() == {
         A: {"counts": {"instructions": 2 * M}, "note": "validates input", "tolerance": "2%"},
         B: {"counts": {"instructions": M}},
         C: {"counts": {"instructions": M}},
     }
-    assert project.counts(ELSEWHERE) == {A: 7}
-    failure = project.judge({A: measurement(3 * M, details=profile(M))}).results[0].failure
+    assert suite.counts(ELSEWHERE) == {A: 7}
+    failure = suite.judge({A: measurement(3 * M, details=profile(M))}).results[0].failure
     assert "attrs 22.1.0 -> 21.4.0" in failure and "validates input" in failure
-    before = project.files()
+    before = suite.files()
     assert perfidious("accept", *shards)[0] == 0
-    assert project.files() == before
+    assert suite.files() == before
 
 
 @pytest.mark.parametrize(
@@ -119,47 +117,47 @@ def test_accept_takes_shards_of_several_environments(project, perfidious):
         ("./tests/", [f"{A}2", f"{A}[1]", f"{A}[2]#load"]),
     ],
 )
-def test_accept_takes_only_what_is_named(project, perfidious, only, taken):
-    report = project.report("r.json", {f"{A}[1]": M, (f"{A}[2]", "load"): M, f"{A}2": M})
+def test_accept_takes_only_what_is_named(suite, perfidious, only, taken):
+    report = suite.report("r.json", {f"{A}[1]": M, (f"{A}[2]", "load"): M, f"{A}2": M})
     assert perfidious("accept", report, "--only", only)[0] == 0
-    assert list(project.counts()) == taken
+    assert list(suite.counts()) == taken
 
 
-def test_accept_fails_for_what_it_leaves_out_and_prunes_only_when_told(project, perfidious):
-    project.save({A: M, B: M, C: M})
-    report = project.report("r.json", {A: HUNG, B: 2 * M})
+def test_accept_fails_for_what_it_leaves_out_and_prunes_only_when_told(suite, perfidious):
+    suite.save({A: M, B: M, C: M})
+    report = suite.report("r.json", {A: HUNG, B: 2 * M})
     status, text = perfidious("accept", report)
     assert status == 1 and "it hung" in text
-    assert project.counts() == {A: M, B: 2 * M, C: M}
+    assert suite.counts() == {A: M, B: 2 * M, C: M}
     perfidious("accept", report, "--prune")
-    assert project.counts() == {A: M, B: 2 * M}
+    assert suite.counts() == {A: M, B: 2 * M}
 
 
-def test_accept_writes_where_the_run_looked_and_nowhere_else(project, perfidious, monkeypatch):
-    project.folder = project.root / "perf" / "counts"
-    assert perfidious("accept", project.report("r.json", {A: M}))[0] == 0
-    assert project.counts() == {A: M}
-    project.folder = project.root.parent / "outside"
-    assert perfidious("accept", project.report("outside.json", {A: M}))[0] == 2
+def test_accept_writes_where_the_run_looked_and_nowhere_else(suite, perfidious, monkeypatch):
+    suite.folder = suite.root / "perf" / "counts"
+    assert perfidious("accept", suite.report("r.json", {A: M}))[0] == 0
+    assert suite.counts() == {A: M}
+    suite.folder = suite.root.parent / "outside"
+    assert perfidious("accept", suite.report("outside.json", {A: M}))[0] == 2
     monkeypatch.chdir("tests")
     status, text = perfidious("accept", "../r.json")
     assert status == 2 and "project's root" in text
 
 
-def test_show_merges_shards_and_writes_the_other_reports(project, perfidious):
-    project.save({A: M, B: M})
-    shards = project.report("1.json", {A: 2 * M}), project.report("2.json", {B: M})
+def test_show_merges_shards_and_writes_the_other_reports(suite, perfidious):
+    suite.save({A: M, B: M})
+    shards = suite.report("1.json", {A: 2 * M}), suite.report("2.json", {B: M})
     status, text = perfidious("show", *shards, "--markdown=out/r.md", "--html=out/r.html")
     assert status == 0 and "regressed by 100.00%" in text
-    for shown in (text, *(path.read_text("utf-8") for path in project.root.glob("out/*"))):
+    for shown in (text, *(path.read_text("utf-8") for path in suite.root.glob("out/*"))):
         assert "1 regressed, 1 ok" in shown
-    assert len(list(project.root.glob("out/*"))) == 2
+    assert len(list(suite.root.glob("out/*"))) == 2
 
 
-def test_show_lists_a_folder(project, perfidious):
-    project.save({A: {"cycles": (M, 2 * M, 3 * M)}})
-    project.save({B: 5}, environment=ELSEWHERE)
-    project.edit(A, note="races")
+def test_show_lists_a_folder(suite, perfidious):
+    suite.save({A: {"cycles": (M, 2 * M, 3 * M)}})
+    suite.save({B: 5}, environment=ELSEWHERE)
+    suite.edit(A, note="races")
     _, text = perfidious("show")
     for expected in ("cycles (modelled)", "1,000,000  unsteady", f"{A}: races", "CPython 3.13.0"):
         assert expected in text
@@ -177,10 +175,10 @@ def test_show_lists_a_folder(project, perfidious):
         ("accept r.json tests/test_a.py", "is empty"),
     ],
 )
-def test_bad_input_is_one_message_and_changes_nothing(project, perfidious, arguments, complaint):
-    project.save({A: M})
-    project.report("r.json", {A: 2 * M})
-    before = project.files()
+def test_bad_input_is_one_message_and_changes_nothing(suite, perfidious, arguments, complaint):
+    suite.save({A: M})
+    suite.report("r.json", {A: 2 * M})
+    before = suite.files()
     status, text = perfidious(*arguments.split())
     assert (status, text.count("\n")) == (2, 1) and complaint in text
-    assert project.files() == before
+    assert suite.files() == before

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.gate.project import Project
+from tests.gate.suite import Suite
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def suite(tmp_path):
+    return Suite(tmp_path)

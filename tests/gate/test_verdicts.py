@@ -11,7 +11,7 @@ from pytest_perfidious.gate.results import Result
 from pytest_perfidious.gate.tolerances import parse_tolerances
 from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
 from pytest_perfidious.measuring.results import Measurement
-from tests.gate.project import (
+from tests.gate.suite import (
     CLOCK,
     CYCLES,
     FILE,

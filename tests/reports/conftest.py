@@ -1,3 +1,3 @@
-from tests.gate.conftest import project
+from tests.gate.conftest import suite
 
-__all__ = ["project"]
+__all__ = ["suite"]

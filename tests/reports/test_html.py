@@ -13,7 +13,7 @@ import pytest
 from pytest_perfidious.gate.environment import Environment
 from pytest_perfidious.gate.wording import printable
 from pytest_perfidious.reports import html, write
-from tests.gate.project import AWKWARD, HUNG, A, B, C, Project, measurement
+from tests.gate.suite import AWKWARD, HUNG, A, B, C, Suite, measurement
 
 M = 1_000_000
 MARKUP = AWKWARD[0] + AWKWARD[1]
@@ -82,12 +82,12 @@ def details(extra):
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("page"))
+    suite = Suite(tmp_path_factory.mktemp("page"))
     worst, both = f"{A}[{MARKUP}]", {"instructions": 5 * M, "cycles": M}
-    project.save({worst: measurement(M, details=details(0)), B: both, C: 2 * M})
+    suite.save({worst: measurement(M, details=details(0)), B: both, C: 2 * M})
     tests = {worst: measurement(1_250_000, details=details(250_000)), B: both, C: M, A: HUNG}
-    report = replace(project.judge(tests), notices=(MARKUP,))
-    other = project.judge(
+    report = replace(suite.judge(tests), notices=(MARKUP,))
+    other = suite.judge(
         {f"{A}[{text}]": M for text in AWKWARD},
         environment=Environment({"engine": MARKUP}),
         against=MARKUP,
@@ -126,7 +126,7 @@ def seen(tmp_path_factory):
     all("select")[0].onchange();
     return { ...seen, cycles: names() };
     """
-    return browse(project.root, [other, report], script)
+    return browse(suite.root, [other, report], script)
 
 
 def test_the_table_starts_worst_first_and_sorts_and_filters(seen):
@@ -162,7 +162,7 @@ def test_the_timeline_shows_busy_asleep_busy(seen):
     assert seen["busy"] == [True, False, True]
 
 
-def test_of_5000_tests_only_a_page_is_drawn_and_all_are_searched(project):
-    report = project.judge({f"{A}[{n}]": n for n in range(5000)})
+def test_of_5000_tests_only_a_page_is_drawn_and_all_are_searched(suite):
+    report = suite.judge({f"{A}[{n}]": n for n in range(5000)})
     script = 'return [names().length, press(".more").length, type("[4999]")]'
-    assert browse(project.root, [report], script) == [200, 400, [f"{A}[4999]"]]
+    assert browse(suite.root, [report], script) == [200, 400, [f"{A}[4999]"]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest_perfidious.errors import FileFormatError, SettingError
 from pytest_perfidious.gate.tolerances import parse_tolerances
 from pytest_perfidious.reports import html, json_report, markdown, terminal, write
-from tests.gate.project import AWKWARD, HUNG, MACHINE, A, B, C, Project, measurement, profile
+from tests.gate.suite import AWKWARD, HUNG, MACHINE, A, B, C, Suite, measurement, profile
 
 IO = {
     "/data/a.db": {
@@ -19,15 +19,15 @@ IO = {
 }
 
 
-def rich_report(project):
-    project.save({A: measurement(1000, details=profile(1)), C: 5})
+def rich_report(suite):
+    suite.save({A: measurement(1000, details=profile(1)), C: 5})
     tests = {A: measurement(1500, details={"io": IO, **profile(2)}), B: HUNG}
     tests[f"{B}[{AWKWARD}]", "load"] = {"instructions": 6, "cycles": 3}
-    return project.judge(tests, tolerances=parse_tolerances("2%"), marker={"line": 3})
+    return suite.judge(tests, tolerances=parse_tolerances("2%"), marker={"line": 3})
 
 
-def test_it_holds_the_promised_fields(project):
-    data = json.loads(json_report.render(rich_report(project)))
+def test_it_holds_the_promised_fields(suite):
+    data = json.loads(json_report.render(rich_report(suite)))
     assert (data["format"], data["environment"]["engine"]) == (1, "emulated")
     test = data["tests"][A]
     assert (test["status"], test["reason"], test["io"]) == ("regressed", None, IO)
@@ -37,8 +37,8 @@ def test_it_holds_the_promised_fields(project):
     assert data["tests"][f"{B}[{AWKWARD}]#load"]["events"]["cycles"]["modelled"] is True
 
 
-def test_it_reads_back_whole(project):
-    report, path = rich_report(project), project.root / "new" / "report.json"
+def test_it_reads_back_whole(suite):
+    report, path = rich_report(suite), suite.root / "new" / "report.json"
     write(path, json_report.render(report))
     assert json_report.read(path) == report
     assert json_report.read(path).machine() == MACHINE
@@ -58,8 +58,8 @@ def places(data):
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("report"))
-    return project.root / "report.json", json_report.render(rich_report(project))
+    suite = Suite(tmp_path_factory.mktemp("report"))
+    return suite.root / "report.json", json_report.render(rich_report(suite))
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

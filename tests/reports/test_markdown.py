@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from pytest_perfidious.gate.wording import printable
 from pytest_perfidious.reports import github, markdown
-from tests.gate.project import AWKWARD, ELSEWHERE, FILE, A, B, measurement
+from tests.gate.suite import AWKWARD, ELSEWHERE, FILE, A, B, measurement
 
 M = 1_000_000
 IDS = [f"{A}[{text}]" for text in AWKWARD]
@@ -32,9 +32,9 @@ class Rendered(HTMLParser):
         self.pieces.append((self.tags[-1], data))
 
 
-def test_users_text_stays_text(project):
-    project.save(dict.fromkeys(IDS, M))
-    report = project.judge({test: measurement(2 * M, missing=f"\n```\n{test}") for test in IDS})
+def test_users_text_stays_text(suite):
+    suite.save(dict.fromkeys(IDS, M))
+    report = suite.judge({test: measurement(2 * M, missing=f"\n```\n{test}") for test in IDS})
     page = Rendered(markdown.render([replace(report, against="`<b>")]))
     assert set(page.tags) <= set(OUR_TAGS.split())
     assert page.tags.count("td") == 5 * len(IDS)
@@ -43,10 +43,10 @@ def test_users_text_stays_text(project):
     assert all(tag == "code" for tag, text in page.pieces if "@i" in text)
 
 
-def test_failures_lead_and_the_rest_is_folded(project):
-    project.save({A: M, B: M})
-    passed = project.judge({A: M}, environment=ELSEWHERE, against="main")
-    text = markdown.render([passed, project.judge({A: M, B: 1_050_000})])
+def test_failures_lead_and_the_rest_is_folded(suite):
+    suite.save({A: M, B: M})
+    passed = suite.judge({A: M}, environment=ELSEWHERE, against="main")
+    text = markdown.render([passed, suite.judge({A: M, B: 1_050_000})])
     shown = text.partition("<details>")[0]
     assert shown.startswith("### ❌ Performance: 1 regressed, 1 ok")
     assert f"| `{B}` | 1,000,000 | 1,050,000 | +5.00% | **regressed** |" in shown
@@ -54,34 +54,34 @@ def test_failures_lead_and_the_rest_is_folded(project):
     assert "### ✅" in text
 
 
-def test_it_fits_a_comment_however_much_fails(project):
+def test_it_fits_a_comment_however_much_fails(suite):
     ids = [f"{A}[{n}{'x' * 5000}]" for n in range(100)]
-    project.save(dict.fromkeys(ids, M))
-    text = markdown.render([project.judge(dict.fromkeys(ids, 2 * M))] * 2)
+    suite.save(dict.fromkeys(ids, M))
+    text = markdown.render([suite.judge(dict.fromkeys(ids, 2 * M))] * 2)
     assert len(text) < 65_536 and "Cut short" in text
     assert text.count("<details>") == text.count("</details>") > 0
 
 
 @pytest.fixture
-def step_summary(project, monkeypatch):
-    path = project.root / "summary.md"
+def step_summary(suite, monkeypatch):
+    path = suite.root / "summary.md"
     path.write_text("An earlier command's summary")
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    monkeypatch.setenv("GITHUB_WORKSPACE", str(project.root.parent))
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(suite.root.parent))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(path))
     return path
 
 
-def test_actions_get_a_summary_and_annotations(project, step_summary):
+def test_actions_get_a_summary_and_annotations(suite, step_summary):
     ids = [*IDS[:4], *(f"{B}[{n}]" for n in range(20))]
-    project.save(dict.fromkeys(ids, M))
-    report = project.judge(dict.fromkeys(ids, 2 * M), marker={"line": 7})
-    lines = github.publish(report, project.root)
+    suite.save(dict.fromkeys(ids, M))
+    report = suite.judge(dict.fromkeys(ids, 2 * M), marker={"line": 7})
+    lines = github.publish(report, suite.root)
     assert len(lines) == 10
     for line, result in zip(lines, report.results, strict=False):
         properties, message = re.fullmatch(r"::error (.*?)::(.*)", line).groups()
         assert {k: unquote(v) for k, v in (p.split("=", 1) for p in properties.split(","))} == {
-            "file": f"{project.root.name}/{FILE}",
+            "file": f"{suite.root.name}/{FILE}",
             "line": "7",
             "title": result.key,
         }
@@ -89,13 +89,13 @@ def test_actions_get_a_summary_and_annotations(project, step_summary):
     assert step_summary.read_text("utf-8").startswith("An earlier command's summary\n### ❌")
 
 
-def test_a_summary_that_cannot_be_written_is_only_a_warning(project, step_summary, monkeypatch):
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.root / "no" / "folder"))
-    [line] = github.publish(project.judge({A: M}), project.root)
+def test_a_summary_that_cannot_be_written_is_only_a_warning(suite, step_summary, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(suite.root / "no" / "folder"))
+    [line] = github.publish(suite.judge({A: M}), suite.root)
     assert line.startswith("::warning ")
 
 
-def test_elsewhere_nothing_happens(project, step_summary, monkeypatch):
+def test_elsewhere_nothing_happens(suite, step_summary, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS")
-    assert github.publish(project.judge({A: M}, strict=True), project.root) == []
+    assert github.publish(suite.judge({A: M}, strict=True), suite.root) == []
     assert step_summary.read_text() == "An earlier command's summary"

@@ -1,4 +1,4 @@
-"""A project whose counts are given, not measured, taken through the gate as the plugin would."""
+"""A suite whose counts are given, not measured, taken through the gate as the plugin would."""
 
 import json
 
@@ -47,7 +47,7 @@ def measurement(counts, **fields):
     return Measurement(samples, **fields)
 
 
-class Project:
+class Suite:
     def __init__(self, root):
         self.root, self.folder = root, root / "baselines"
         (root / "tests").mkdir(parents=True, exist_ok=True)
