@@ -130,6 +130,8 @@ class Capture(Counter):
     def enable(self) -> None:
         if self in self._source.enabled:
             return
+        # Nothing was heard while disabled, so a level from before may be out of date.
+        self._last.clear()
         self._source.enabled.append(self)
         self._custom._listeners.append(self._hear)
         self._call("select", self._source.reselect, self._offers)

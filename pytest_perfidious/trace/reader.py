@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import errno
-import heapq
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, islice
-from operator import attrgetter
+from operator import length_hint
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pytest_perfidious.errors import FileFormatError, SettingError
 from pytest_perfidious.trace import records as r
 from pytest_perfidious.trace.files import MASTER, FilePool, Input, Seal, part_name, stub_of
-from pytest_perfidious.trace.streams import Meanings, Stream
+from pytest_perfidious.trace.streams import Meanings, Stream, merged
 from pytest_perfidious.trace.syntax import (
     CREATOR,
     DEFINITIONS,
@@ -54,28 +53,44 @@ class Cursor(Generic[R]):
     def __init__(
         self,
         streams: Sequence[Stream],
-        records: Iterator[R],
+        batches: Iterator[list[R]],
         time_range: Callable[[], TimeRange],
     ) -> None:
         self._streams = streams
-        self._records: Iterator[R] = records
+        self._batches: Iterator[list[R]] = batches
         self._time_range = cache(time_range)
-        self._last: R | None = None
+        #: The batch in hand, what is left of it, and the record before it.
+        self._batch: list[R] = []
+        self._rest: Iterator[R] = iter(())
+        self._before: R | None = None
         self._error: Exception | None = None
 
     def __iter__(self) -> Iterator[R]:
-        # A generator that has raised is merely empty afterwards, which would pass for the end.
-        if self._error:
-            raise self._error
-        try:
-            for self._last in self._records:  # noqa: B020
-                yield self._last
-        except (FileFormatError, OSError) as error:
-            self._error = error
-            raise
+        return chain.from_iterable(self._rests())
 
     def __next__(self) -> R:
-        return next(iter(self))
+        return next(self._rest, None) or next(iter(self))
+
+    def _rests(self) -> Iterator[Iterator[R]]:
+        while True:
+            while length_hint(self._rest):
+                yield self._rest
+            # A generator that has raised is merely empty afterwards, which would pass for the end.
+            if self._error:
+                raise self._error
+            try:
+                batch = next(self._batches, None)
+            except (FileFormatError, OSError) as error:
+                self._error = error
+                raise
+            if batch is None:
+                return
+            self._before = self._last()
+            self._batch, self._rest = batch, iter(batch)
+
+    def _last(self) -> R | None:
+        given = len(self._batch) - length_hint(self._rest)
+        return self._batch[given - 1] if given else self._before
 
     def read(
         self, handlers: Mapping[type, Callable[[Any], object]], limit: int | None = None
@@ -98,14 +113,14 @@ class Cursor(Generic[R]):
         return sum(stream.passed_over for stream in self._streams)
 
     def byte_progress(self) -> Progress:
-        """Bytes taken from the disk, which is up to a buffer for each stream ahead."""
+        """Bytes taken from the disk, which is a buffer or two for each stream ahead."""
         sources = [stream.source for stream in self._streams]
         return Progress(0, sum(s.consumed for s in sources), sum(s.size for s in sources))
 
     def time_progress(self) -> Progress:
         """The time of the last record given, between the first and the last of its kind."""
         first, last = self._time_range()
-        return Progress(first, getattr(self._last, "time", first), last)
+        return Progress(first, getattr(self._last(), "time", first), last)
 
 
 #: A handler returns this to stop `Cursor.read`.
@@ -123,7 +138,7 @@ class Reader:
         self,
         path: str | os.PathLike[str],
         *,
-        buffer_size: int = 16 * 1024,
+        buffer_size: int = 8 * 1024,
         zbuffer_size: int = 16 * 1024,
         max_open_files: int = 50,
     ) -> None:
@@ -156,8 +171,8 @@ class Reader:
     def definitions(self) -> Cursor[r.Definition]:
         """The global definitions, then each stream's."""
         streams = self._streams(DEFINITIONS)
-        records = chain.from_iterable(stream.definitions() for stream in streams)
-        return Cursor(streams, records, lambda: (0, 0))
+        batches = ([record] for stream in streams for record in stream.definitions())
+        return Cursor(streams, batches, lambda: (0, 0))
 
     def events(self, start: int = 0) -> Cursor[r.Timed]:
         """The events of all streams from the time `start` on, in order of time."""
@@ -179,7 +194,7 @@ class Reader:
         for stream in self._streams(SNAPSHOTS):
             latest: list[r.Timed] = []
             # To the end, since damage in a block shows only once all of the block is read.
-            for record in stream.timed({}, 0, self._has_endings):
+            for record in chain.from_iterable(stream.batches({}, 0, self._has_endings)):
                 if record.time <= time:
                     if latest and latest[0].time < record.time:
                         latest = []
@@ -199,9 +214,8 @@ class Reader:
     def _timed(self, file: str, starts: Mapping[int, int]) -> Cursor[r.Timed]:
         streams = self._streams(file)
         meanings: Meanings = {}
-        each = [s.timed(meanings, starts.get(s.number, 0), self._has_endings) for s in streams]
-        records = each[0] if len(each) == 1 else heapq.merge(*each, key=attrgetter("time"))
-        return Cursor(streams, iter(records), partial(self._time_range, file))
+        each = [s.batches(meanings, starts.get(s.number, 0), self._has_endings) for s in streams]
+        return Cursor(streams, merged(each), partial(self._time_range, file))
 
     def _streams(self, file: str) -> list[Stream]:
         numbers = [0, *self.streams] if file == DEFINITIONS else self.streams

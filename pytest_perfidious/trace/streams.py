@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
+from operator import attrgetter, length_hint
 from typing import Any
 
 from pytest_perfidious.errors import FileFormatError
 from pytest_perfidious.trace import records as r
 from pytest_perfidious.trace.files import Input
-from pytest_perfidious.trace.syntax import DEFINITIONS, EVENTS, NUMBER, SPELLINGS, spelling_of
+from pytest_perfidious.trace.syntax import NUMBER, spelling_of
 
 _DIGITS = frozenset(b"0123456789abcdef")
-_END_OF_TIME = 2**64
-_PROCESS = re.compile(rf"\*({NUMBER})\r?\n".encode())
+_LIMIT = 2**64
+_TIME = attrgetter("time")
+_PROCESS = re.compile(rf"\*({NUMBER})\r?".encode())
 #: A time line is always followed by a process line.
 _LAST_TIME = re.compile(rf"(?s:.*\n)?({NUMBER})\r?\n\*".encode())
 _ENDING = re.compile(rf"(?:\A|\n)({NUMBER})\r?\n\*{NUMBER}\r?\n\Z".encode())
@@ -50,53 +54,70 @@ class Stream:
                     yield record
                 offset += len(line)
 
-    def timed(self, meanings: Meanings, start: int, has_ending: bool) -> Iterator[r.Timed]:
+    def batches(self, meanings: Meanings, start: int, has_ending: bool) -> Iterator[list[r.Timed]]:
         """Records from `start` on. With `has_ending`, the file must end by repeating its last time.
 
-        This loop is the cost of reading, so the commonest lines are handled in place.
+        This loop is the cost of reading. It remembers what the commonest lines mean, and fills
+        their records in without a call to `__init__`.
         """
         time = earlier = process = -1
         offset, chunk, ending = 0, b"", b""
-        counter_value = SPELLINGS[r.CounterValue].match
+        digits, meaning_of, new = _DIGITS, meanings.get, object.__new__
+        # A counter's id, by what comes before the keyword of its value.
+        counters: dict[bytes, int] = {}
+        keyword = b"V"
         for offset, chunk in self.source.chunks():
             ending = (ending + chunk[-_ENDING_SIZE:])[-_ENDING_SIZE:]
-            lines = BytesIO(chunk)
+            skipped = 0
             if time < start and (last := _LAST_TIME.match(chunk)) and int(last[1], 16) < start:
-                lines.seek(last.start(1))
-                time = int(last[1], 16)
+                skipped, time = last.start(1), int(last[1], 16)
+            lines = chunk[skipped:].split(b"\n")
+            unread = iter(lines)
+            batch: list[r.Timed] = []
             try:
-                for line in lines:
-                    if line[0] in _DIGITS:
+                for line in filter(None, unread):
+                    if line[0] in digits:
                         earlier, time = time, int(line, 16)
-                        if not earlier <= time < _END_OF_TIME:
+                        if not earlier <= time < _LIMIT:
                             raise ValueError("time goes backwards or is out of range")
-                    elif meaning := meanings.get(line):
-                        kind, first, second = meaning
-                        if kind is None and time >= 0:
-                            process = first
-                        elif process < 0:
+                    elif process < 0:
+                        if time < 0 or not (found := _PROCESS.fullmatch(line)):
                             raise ValueError("no time and process come before this")
-                        elif time >= start:
-                            yield kind(time, process, first, second)
-                    elif process >= 0 and self._file == EVENTS and (found := counter_value(line)):
-                        if time >= start:
-                            yield r.CounterValue(
-                                time, process, int(found[1], 16), int(found[2], 16)
-                            )
-                    elif time >= 0 and (found := _PROCESS.match(line)):
+                        process = int(found[1], 16)
+                    elif meaning := meaning_of(line):
+                        kind, id, source = meaning
+                        if kind is None:
+                            process = id
+                            continue
+                        call = new(kind)
+                        call.time, call.process = time, process
+                        call.function, call.source = id, source
+                        batch.append(call)
+                    elif id := counters.get((parts := line.partition(keyword))[0], 0):
+                        value = new(r.CounterValue)
+                        value.time, value.process = time, process
+                        value.counter, value.value = id, int(parts[2], 16)
+                        if not 0 <= value.value < _LIMIT:
+                            raise ValueError("a value is out of range")
+                        batch.append(value)
+                    elif found := _PROCESS.fullmatch(line):
                         process = int(found[1], 16)
                         _remember(meanings, line, (None, process, 0))
-                    elif process < 0:
-                        raise ValueError("no time and process come before this")
-                    elif record := self._record(line, time, process):
+                    elif record := self._record(line + b"\n", time, process):
+                        batch.append(record)
                         if isinstance(record, r.Enter | r.Leave):
                             _remember(
                                 meanings, line, (type(record), record.function, record.source)
                             )
-                        if time >= start:
-                            yield record
+                        elif isinstance(record, r.CounterValue):
+                            keyword = b"VALUE" if b"VALUE" in line else b"V"
+                            _remember(counters, line.partition(keyword)[0], record.counter)
             except ValueError as error:
-                raise self._error(offset + lines.tell() - len(line), line, error) from None
+                rest = b"\n".join(lines[-length_hint(unread) - 1 :])
+                raise self._error(offset + len(chunk) - len(rest), line, error) from None
+            del batch[: bisect_left(batch, start, key=_TIME)]
+            if batch:
+                yield batch
         if has_ending and not (_ENDING.search(ending) and time == earlier):
             raise self.source.error(offset + len(chunk), "truncated: its closing lines are missing")
 
@@ -122,12 +143,37 @@ class Stream:
         return None
 
     def _error(self, offset: int, line: bytes, error: ValueError) -> FileFormatError:
-        is_time = self._file != DEFINITIONS and "int()" in str(error)
-        problem = "a malformed time" if is_time else error
+        problem = "a malformed number" if "int()" in str(error) else error
         return self.source.error(offset, f"{problem}: {repr(line[:60].rstrip())[1:]}")
 
 
-def _remember(meanings: Meanings, line: bytes, meaning: tuple[Any, int, int]) -> None:
-    if len(meanings) >= _MEMORY:
-        meanings.clear()
-    meanings[line] = meaning
+def _remember(memory: dict[bytes, Any], text: bytes, meaning: object) -> None:
+    if len(memory) >= _MEMORY:
+        memory.clear()
+    memory[text] = meaning
+
+
+def merged(streams: Sequence[Iterator[list[r.Timed]]]) -> Iterator[list[r.Timed]]:
+    """Batches in order of time, and at one time in the order of the streams.
+
+    Sorting what is known to be complete costs much less than a heap operation for each record.
+    """
+    waiting: list[list[r.Timed]] = [[] for _ in streams]
+    # For each stream that has not ended, how far it has been read.
+    reached = [(-1, number) for number in range(len(streams))]
+    while reached:
+        for _ in range(len(reached)):
+            number = reached[0][1]
+            if batch := next(streams[number], None):
+                waiting[number] += batch
+                heapq.heapreplace(reached, (batch[-1].time, number))
+            else:
+                heapq.heappop(reached)
+        horizon, slowest = reached[0] if reached else (_LIMIT, 0)
+        ready: list[r.Timed] = []
+        for number, records in enumerate(waiting):
+            count = bisect_left(records, horizon + (number <= slowest), key=_TIME)
+            ready += records[:count]
+            del records[:count]
+        ready.sort(key=_TIME)
+        yield ready

@@ -84,10 +84,10 @@ class Spelling:
             optional = keyword.endswith("?")
             pattern += f"(?:{prefix} *{_VALUES[str(field.type)]}){'?' if optional else ''}"
             self._parts.append((short, field.name, optional and bool(short)))
-        self.match = re.compile(f"{pattern} *\r?\n".encode()).match
+        self._match = re.compile(f"{pattern} *\r?\n".encode()).match
 
     def fields(self, line: bytes, read_text: Callable[[str], str]) -> list[Any]:
-        found = self.match(line)
+        found = self._match(line)
         if not found:
             raise ValueError(f"a malformed {self.kind.__name__} record")
         values: list[Any] = []

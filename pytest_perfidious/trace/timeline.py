@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ def spans_by_worker(results: Sequence[Result]) -> dict[str, list[Span]]:
     origin = min((timeline["start"] for timeline in timelines), default=0)
     end = max((timeline["end"] for timeline in timelines), default=0) - origin
     tests: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
+    for result in sorted(results, key=_start):
         tests[result.worker or MAIN, result.node_id].append(result)
     ids = itertools.count(2)
     workers: dict[str, list[Span]] = defaultdict(list)
@@ -54,6 +55,11 @@ def spans_by_worker(results: Sequence[Result]) -> dict[str, list[Span]]:
     run = Span(1, 0, RUN, RUN, 0, end)
     names = sorted(workers, key=lambda name: (len(name), name)) or [MAIN]
     return {name: [run, *workers[name]] for name in names}
+
+
+def _start(result: Result) -> float:
+    start: float = result.details.get("timeline", {}).get("start", math.inf)
+    return start
 
 
 def _test_spans(

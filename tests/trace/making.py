@@ -1,8 +1,10 @@
 """Reports and traces to test with."""
 
 import random
+import re
 import shutil
 import subprocess
+from urllib.parse import unquote
 
 import pytest
 
@@ -103,3 +105,29 @@ def calls(path, count=300, processes=3, seed=0):
     ]
     write_otf(path, definitions, events)
     return events
+
+
+def counts_by_otfprint(path):
+    """By test or region, from the comment that follows its Enter."""
+    names, entered, counts = {}, {}, {}
+    for line in tool("otfprint", path.name, cwd=path.parent).split("\n"):
+        if found := re.search(r'\tDefFunction: stream 0, function (\d+), name "(.*)"', line):
+            names[found[1]] = unquote(found[2], errors="surrogatepass")
+        elif found := re.search(r"\t\d+ Enter: function (\d+), process (\d+)", line):
+            entered[found[2]] = names[found[1]]
+        elif found := re.search(r'EventComment: process (\d+), comment "counts (.*)"', line):
+            pairs = (pair.split("=") for pair in found[2].split())
+            counts[entered[found[1]]] = {name: float(value) for name, value in pairs}
+    return counts
+
+
+def counts_by_otfprofile(path, counter):
+    """It gives each function's time, and a counter's rate over that time, to nine digits."""
+    tool("otfprofile", "-i", path.name, "--csv", "--notex", cwd=path.parent)
+    text = (path.parent / "result.csv").read_text(encoding="utf-8")
+    seconds = dict(re.findall(r"^FUNCTION;[^;]*;(.*);\d+;[^;]*;([\d.e+-]+)$", text, re.M))
+    rates = re.findall(rf"^COUNTER;[^;]*;(.*);{re.escape(counter)};[^;]*;([\d.e+-]+)$", text, re.M)
+    return {
+        unquote(name, errors="surrogatepass"): round(float(rate) * float(seconds[name]))
+        for name, rate in rates
+    }
