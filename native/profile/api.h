@@ -27,8 +27,9 @@ void profile_follow(int following);
 void profile_count(uintptr_t reader, uintptr_t context);
 void profile_reset(void);
 
-/* Make `route` the one by which the latest counted call came. */
+/* Give this number to the route of the latest counted call that came by an unknown one. */
 void profile_learn_route(int route);
+void profile_forget_routes(void);
 
 /* The first node at or after `index` that has counts, or NULL. Node 0 has no code: it stands for
    the frames that were not seen. */

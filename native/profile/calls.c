@@ -2,7 +2,7 @@
    leaves the bytecode specialised, and so the cost of each function as it is without us. */
 #include "frames.h"
 
-#include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 
 #include "api.h"
@@ -30,8 +30,16 @@ struct place {
 static struct node nodes[MOST_EDGES + 1];
 static struct edge edges[MOST_EDGES], *by_hash[HASH_SLOTS];
 static int node_count = 1, edge_count;
-/* For builds without the GIL. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+#ifdef Py_GIL_DISABLED
+/* Never held across a point where the interpreter could stop the thread, and so never at a fork. */
+static bool locked;
+#define LOCK() while (__atomic_test_and_set(&locked, __ATOMIC_ACQUIRE)) sched_yield()
+#define UNLOCK() __atomic_clear(&locked, __ATOMIC_RELEASE)
+#else
+#define LOCK()
+#define UNLOCK()
+#endif
 
 static _PyFrameEvalFunction evaluate_unhooked;
 static bool following;
@@ -41,8 +49,7 @@ static void *reader_context;
 /* Changes whenever counting starts, which makes every thread's `last_total` stale. */
 static unsigned period;
 
-/* A route is known by how much C stack lies between the caller's hook and the callee's. */
-static uintptr_t route_gaps[ROUTE_COUNT], latest_gap;
+static uintptr_t route_keys[ROUTE_COUNT], latest_key;
 
 static _Thread_local struct {
     struct place place;
@@ -84,7 +91,7 @@ static struct node *find_callee(struct node *caller, uintptr_t code)
 {
     uint64_t hash = (code + caller->index) * UINT64_C(0x9E3779B97F4A7C15) >> 32;
     struct edge **slot = &by_hash[hash % HASH_SLOTS], *edge;
-    pthread_mutex_lock(&lock);
+    LOCK();
     for (edge = *slot; edge && (edge->caller != caller || edge->code != code);)
         edge = edge->same_hash;
     if (!edge && edge_count < MOST_EDGES) {
@@ -92,16 +99,39 @@ static struct node *find_callee(struct node *caller, uintptr_t code)
         *edge = (struct edge){*slot, caller, node_for(caller, code), code};
         *slot = edge;
     }
-    pthread_mutex_unlock(&lock);
+    UNLOCK();
     return edge ? edge->callee : caller;
 }
 
-static void count_call(struct node *caller, struct node *callee, uintptr_t gap)
+/* A route is known by the C stack between the caller's hook and the callee's, and by the
+   instruction that the caller is at. Before 3.12, the stack is enough. */
+static uintptr_t route_key(PyThreadState *state, uintptr_t stack_between)
+{
+    unsigned char opcode = 0;
+#if PY_VERSION_HEX >= 0x030C0000
+    frame *caller = CURRENT_FRAME(state);
+    if (caller && PyCode_Check(code_of(caller))) {
+        PyObject *thrown = PyErr_GetRaisedException();
+        PyObject *bytecode = PyCode_GetCode((PyCodeObject *)code_of(caller));
+        Py_ssize_t offset = PyUnstable_InterpreterFrame_GetLasti(caller);
+        if (bytecode && offset >= 0 && offset < PyBytes_GET_SIZE(bytecode))
+            opcode = PyBytes_AS_STRING(bytecode)[offset];
+        Py_XDECREF(bytecode);
+        PyErr_SetRaisedException(thrown);
+    }
+#else
+    (void)state;
+#endif
+    return stack_between << CHAR_BIT | opcode;
+}
+
+static void count_call(struct node *caller, struct node *callee, uintptr_t key)
 {
     int route = ROUTE_COUNT - 1;
-    while (route > 0 && route_gaps[route] != gap)
+    while (route > 0 && route_keys[route] != key)
         route--;
-    latest_gap = gap;
+    if (route == 0 && key != route_keys[0])
+        latest_key = key;
     ADD(caller->counts.calls_made[route], 1);
     ADD(callee->counts.calls, 1);
 }
@@ -123,7 +153,7 @@ static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing)
     struct place callee = {find_callee(caller.node, (uintptr_t)code_of(frame)), caller.depth + 1,
                            (uintptr_t)__builtin_frame_address(0)};
     if (read_total)
-        count_call(caller.node, callee.node, caller.stack - callee.stack);
+        count_call(caller.node, callee.node, route_key(state, caller.stack - callee.stack));
     thread.place = callee;
     if (callee.depth >= DEEPEST)
         set_hook(false);
@@ -171,7 +201,13 @@ void profile_reset(void)
 
 void profile_learn_route(int route)
 {
-    route_gaps[route] = latest_gap;
+    route_keys[route] = latest_key;
+    latest_key = 0;
+}
+
+void profile_forget_routes(void)
+{
+    memset(route_keys, 0, sizeof route_keys);
 }
 
 struct node *profile_next(int index)
@@ -185,14 +221,4 @@ struct node *profile_next(int index)
 void profile_append_code(uintptr_t code, uintptr_t list)
 {
     append_object(code, list);
-}
-
-static void after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, after_fork);
 }

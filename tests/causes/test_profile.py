@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections import Counter
 from contextlib import closing
+from itertools import repeat
 
 import pytest
 
@@ -58,10 +59,11 @@ def instructions(engine, work):
     return run(engine.open([engine.find("instructions")]), work).values["instructions"]
 
 
-def spin(rounds=5000):
+def spin():
+    """Allocates nothing, so its cost does not depend on the state of the heap."""
     total = 0
-    for number in range(rounds):
-        total += number % 7
+    for _ in repeat(None, 5000):
+        total = (total + 3) % 7
     return total
 
 
@@ -86,15 +88,37 @@ def fibonacci(n=14):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
 
+class Point:
+    def __init__(self, x):
+        self.x = x
+
+    def __getitem__(self, index):
+        return self.x + index
+
+    @property
+    def double(self):
+        return self.x * 2
+
+
+def objects():
+    for number in range(1000):
+        point = Point(number)
+        add(point[1], point.double)
+
+
 def encode():
     list(json.JSONEncoder(indent=1).iterencode([{"a": [1, 2.5, None]}] * 100))
 
 
-@pytest.mark.parametrize("work", [spin, many_calls, generators, callbacks, fibonacci, encode])
+@pytest.mark.parametrize(
+    "work", [spin, many_calls, generators, callbacks, fibonacci, objects, encode]
+)
 def test_own_costs_add_up_to_the_count_without_a_profiler(engine, work):
     expected = instructions(engine, work)
-    own = sum(function.own for function in functions(engine, work).values())
-    assert own == pytest.approx(expected, rel=0.05)
+    found = functions(engine, work).values()
+    # Following a call costs 150 to 650 instructions, and a little more with each argument.
+    residue = 40 * sum(function.calls for function in found) + 0.01 * expected
+    assert sum(function.own for function in found) == pytest.approx(expected, abs=residue)
 
 
 def test_each_function_costs_what_it_does_alone(engine):

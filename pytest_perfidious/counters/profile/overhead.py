@@ -6,8 +6,9 @@ It is not one figure: the interpreter inlines some kinds of call, and cannot whi
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType, FunctionType, coroutine
 from typing import Any
 
 from pytest_perfidious._native.profile import lib
@@ -41,8 +42,10 @@ def _empty(argument: object) -> None:
     pass
 
 
-async def _empty_coroutine() -> None:
-    pass
+@coroutine
+def _suspend(rounds: range) -> Generator[None, None, None]:
+    for _ in rounds:
+        yield
 
 
 class _Empty:
@@ -86,16 +89,36 @@ def _iterate(rounds: range) -> None:
         pass
 
 
+def _delegate(rounds: range) -> None:
+    def outer() -> Iterator[None]:
+        yield from (None for _ in rounds)
+
+    deque(outer(), maxlen=0)
+
+
 def _await(rounds: range) -> None:
-    async def wait() -> None:
-        for _ in rounds:
-            await _empty_coroutine()
+    async def inner() -> None:
+        await _suspend(rounds)
 
-    next(wait().__await__(), None)
+    async def outer() -> None:
+        await inner()
+
+    deque(outer().__await__(), maxlen=0)
 
 
-#: One for each route, in order. The last call that a probe makes is by its own route.
-_PROBES = (_call_from_c, _construct, _subscript, _get_property, _call, _iterate, _await)
+#: One for each route, in order. A probe's other calls are by earlier routes.
+_PROBES = (_call_from_c, _call, _construct, _subscript, _get_property, _iterate, _delegate, _await)
+
+
+def _unspecialised(code: CodeType) -> CodeType:
+    constants = (_unspecialised(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_consts=tuple(constants))
+
+
+def _fresh_probes() -> list[Callable[[range], None]]:
+    return [
+        FunctionType(_unspecialised(p.__code__), globals(), None, p.__defaults__) for p in _PROBES
+    ]
 
 
 def measure_overhead(instructions: EngineCounter) -> Overhead:
@@ -124,10 +147,11 @@ def measure_overhead(instructions: EngineCounter) -> Overhead:
     instructions.enable()
     try:
         lib.profile_follow(False)
-        unhooked = [cost(probe)[0] for probe in _PROBES]
+        unhooked = [cost(probe)[0] for probe in _fresh_probes()]
         lib.profile_follow(True)
+        lib.profile_forget_routes()
         call: list[float] = []
-        for route, probe in enumerate(_PROBES):
+        for route, probe in enumerate(_fresh_probes()):
             run(probe, _ROUNDS)
             lib.profile_learn_route(route)
             hooked, *calls = cost(probe)

@@ -14,9 +14,10 @@ _LIBRARY_TAGS = re.compile(r"(-[0-9a-f]{8})*(\..*|(?<=^libpython)\d.*)$")
 _SYMBOL_TAGS = re.compile(r"(17h[0-9a-f]{16}E)?(\..*)?$")
 #: Ours, and the interpreter's way into a function, which it takes far more often when hooked.
 _DISTORTED = re.compile(
-    r"(profile|steady|emulator):|(lib)?python:_?(PyEval_|Py_?Frame_|PyThreadState_|"
-    r"PyFunction_Vectorcall|PyObject_Vectorcall|PyUnstable_InterpreterFrame|TAIL_CALL_|"
-    r"initialize_locals|clear_thread_frame)|ld-linux[^:]*:_*(dl_)?tls|libc:_*pthread_mutex_"
+    r"(profile|steady|emulator):|ld-linux[^:]*:_*(dl_)?tls|(lib)?python:(<no symbol>|_?(PyEval|"
+    r"Py_?Frame_|PyThreadState_|PyFunction_Vectorcall|PyObject_Vectorcall|Py_VectorCall|TAIL_CALL_|"
+    r"Py_CheckFunctionResult|PyUnstable_InterpreterFrame|PyCode_GetCode|PyErr_[GS]etRaised|"
+    r"initialize_locals|clear_thread_frame))"
 )
 
 
