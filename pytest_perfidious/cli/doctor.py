@@ -14,7 +14,7 @@ from pytest_perfidious.counters.catalogue import ENGINES, Catalogue, get_engine
 from pytest_perfidious.counters.source import Count, Engine, Event
 from pytest_perfidious.errors import NotCountedError, PerfidiousError
 
-_WARM_UP_ROUNDS = 10
+_WARM_UP_ROUNDS = 3
 _ROUNDS = 10
 _WIDTH = 80
 
@@ -109,6 +109,6 @@ def _count_rounds(catalogue: Catalogue, event: Event) -> list[Count]:
 
 
 def _workload() -> None:
-    for first in range(50):
+    for first in range(10):
         records = [{"id": number, "name": str(number * 7919)} for number in range(first, 100)]
         sorted(json.loads(json.dumps(records)), key=lambda record: record["name"])

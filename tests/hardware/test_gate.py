@@ -1,6 +1,5 @@
 """The whole gate on a real PMU driver, at default settings."""
 
-import json
 import random
 
 import pytest
@@ -50,49 +49,42 @@ NAMES = ["interpret", "parse", "match", "compress"]
 
 
 @pytest.fixture
-def run(pytester, monkeypatch):
-    """Runs the tests with this percentage of their work, and gives the outcome and the report."""
+def run(project):
+    """Runs the tests with a percentage of their usual work."""
     machine.require_pmu()
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makepyfile(work=WORK, test_work=TESTS)
+    project.write("work.py", WORK)
+    project.write("test_work.py", TESTS)
 
     def run_at(percent, *arguments):
-        # Python trusts bytecode whose source has the same length and the same second.
-        pytester.makepyfile(size=f"SIZE = {percent} {'#' * percent}")
-        result = pytester.runpytest_subprocess(
-            "-ppytest_perfidious.plugin", "--perf-json=report.json", *arguments
-        )
-        return result, json.loads((pytester.path / "report.json").read_text())
+        project.write("size.py", f"SIZE = {percent}")
+        return project.run(*arguments)
 
     return run_at
 
 
-def changes(report):
-    counts = [test["events"]["instructions"] for test in report["tests"].values()]
-    return [100 * (count["value"] / count["baseline"] - 1) for count in counts]
+def assert_all(finished, status, percent):
+    assert list(finished.statuses.values()) == [status] * len(NAMES), finished
+    assert f"{len(NAMES)} {'passed' if status == 'ok' else 'failed'}" in finished
+    counts = [test["events"]["instructions"] for test in finished.tests.values()]
+    changes = [100 * (count["value"] / count["baseline"] - 1) for count in counts]
+    assert changes == [pytest.approx(percent, abs=0.5)] * len(NAMES)
 
 
 def test_save_pass_and_a_regression_of_3_percent(run):
     events = "--perf-events=instructions,cycles"
-    result, report = run(100, events, "--perf-save")
-    assert (result.ret, report["environment"]["engine"]) == (0, "hardware")
-    for test in report["tests"].values():
+    saved = run(100, events, "--perf-save")
+    assert saved.status == 0, saved
+    assert saved.report["environment"]["engine"] == "hardware"
+    for test in saved.tests.values():
         assert [count["modelled"] for count in test["events"].values()] == [False, False]
-    result, report = run(100, events)
-    assert changes(report) == [pytest.approx(0, abs=0.5)] * len(NAMES)
-    result.assert_outcomes(passed=len(NAMES))
-    result, report = run(103, events)
-    result.assert_outcomes(failed=len(NAMES))
-    assert changes(report) == [pytest.approx(3, abs=0.5)] * len(NAMES)
+    assert_all(run(100, events), "ok", 0)
+    assert_all(run(103, events), "regressed", 3)
 
 
 def test_ten_unchanged_runs_in_varied_order_pass_and_2_percent_more_work_fails(run):
-    assert run(100, "--perf-save")[0].ret == 0
+    saved = run(100, "--perf-save")
+    assert saved.status == 0, saved
     for seed in range(10):
         order = random.Random(seed).sample(NAMES, len(NAMES))
-        result, report = run(100, "--perf", *(f"test_work.py::test_{name}" for name in order))
-        result.assert_outcomes(passed=len(NAMES))
-        assert {test["status"] for test in report["tests"].values()} == {"ok"}
-    result, report = run(102, "--perf")
-    result.assert_outcomes(failed=len(NAMES))
-    assert changes(report) == [pytest.approx(2, abs=0.5)] * len(NAMES)
+        assert_all(run(100, "--perf", *(f"test_work.py::test_{name}" for name in order)), "ok", 0)
+    assert_all(run(102, "--perf"), "regressed", 2)

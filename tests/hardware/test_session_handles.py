@@ -1,11 +1,16 @@
 """`global_handle` and `request_handle`, in a pytest run."""
 
+import inspect
+
 import pytest
+
+from tests.hardware import workloads
+from tests.projects import SPIN
 
 TESTS = """
     import pytest
     from pytest_perfidious import CounterIOError, global_handle, request_handle
-    from tests.hardware.workloads import touch
+    from workloads import touch
 
     between_tests = request_handle()
     kept = []
@@ -33,10 +38,12 @@ TESTS = """
 """
 
 
-def test_they_count_the_run_and_the_test(pytester):
-    pytester.makeini("[pytest]\nperf_global_events = Faults, cs\nperf_request_events =\n  faults")
-    pytester.makepyfile(TESTS)
-    pytester.runpytest().assert_outcomes(passed=2)
+def test_they_count_the_run_and_the_test(project):
+    ini = "[pytest]\nperf_global_events = Faults, cs\nperf_request_events =\n  faults"
+    project.write("pytest.ini", ini)
+    project.write("workloads.py", inspect.getsource(workloads))
+    project.write("test_it.py", TESTS)
+    assert "2 passed" in project.run()
 
 
 @pytest.mark.parametrize(
@@ -47,19 +54,32 @@ def test_they_count_the_run_and_the_test(pytester):
         ("perf_request_events = task-clock", (False, True)),
     ],
 )
-def test_each_is_none_unless_configured(pytester, ini, expected):
-    pytester.makeini(f"[pytest]\n{ini}")
-    pytester.makepyfile(f"""
+def test_each_is_none_unless_configured(project, ini, expected):
+    project.write("pytest.ini", f"[pytest]\n{ini}")
+    project.write(
+        "test_it.py",
+        f"""
         from pytest_perfidious import global_handle, request_handle
         def test_it():
             assert (global_handle() is not None, request_handle() is not None) == {expected}
-    """)
-    pytester.runpytest().assert_outcomes(passed=1)
+        """,
+    )
+    assert "1 passed" in project.run()
 
 
 @pytest.mark.parametrize("key", ["perf_global_events", "perf_request_events"])
-def test_a_bad_name_is_a_usage_error(pytester, key):
-    pytester.makeini(f"[pytest]\n{key} = task-clok")
-    result = pytester.runpytest()
-    assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stderr.fnmatch_lines([f"ERROR: {key}: unknown event*Did you mean task-clock*"])
+def test_a_bad_name_is_a_usage_error(project, key):
+    project.write("pytest.ini", f"[pytest]\n{key} = task-clok")
+    finished = project.run()
+    assert finished.status == pytest.ExitCode.USAGE_ERROR
+    assert f"ERROR: {key}: unknown event 'task-clok'. Did you mean task-clock" in finished
+
+
+def test_they_do_not_disturb_the_gates_counts(project):
+    project.write("test_it.py", SPIN, "@pytest.mark.counters\ndef test_it(): spin(20_000)")
+    alone = project.run("--perf")
+    keys = "perf_global_events = instructions\nperf_request_events = instructions"
+    project.write("pytest.ini", f"[pytest]\n{keys}")
+    beside = project.run("--perf")
+    assert "1 passed" in beside
+    assert beside.counts() == {"test_it": pytest.approx(alone.counts()["test_it"], rel=0.002)}
