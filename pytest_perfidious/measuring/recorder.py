@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping, Se
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
 from pytest_perfidious.counters.source import Count, Counter, Event, Reading
@@ -258,6 +258,10 @@ class Recorder:
 def _set_tracers(trace: Any, profile: Any) -> None:
     """Changing a tracer throws specialised bytecode away, so touch only what differs."""
     if sys.gettrace() is not trace:
+        # It saw our frames entered on the way in, so it must see them left on the way out.
+        frame: FrameType | None = sys._getframe()
+        while trace and frame and frame.f_globals is globals():
+            frame.f_trace, frame = frame.f_trace or trace, frame.f_back
         sys.settrace(trace)
     if sys.getprofile() is not profile:
         sys.setprofile(profile)

@@ -142,7 +142,7 @@ def test_users_outputs_are_written_by_the_native_run_alone(project):
     project.write("conftest.py", conftest)
     project.write("test_a.py", SPIN, body)
     run = project.run("--perf-save", "--basetemp=kept", "--log-file=log", "--log-file-mode=a")
-    assert run.statuses == {"test_a": "new"}
+    assert run.status == 0 and set(project.entries()) == {"test_a"}
     assert (project.root / "notes").read_text() == "sct!."
     assert (project.root / "log").read_text().count("logged") == 1
     assert (project.root / ".pytest_cache/v/runs").read_text() == "1"

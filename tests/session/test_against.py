@@ -82,7 +82,7 @@ def test_working_tree_reached_by_a_fixed_path_is_refused(project):
     late = f"import sys\ndef work():\n    sys.path.append({str(project.root / 'far/away')!r})\n"
     project.write("far/away/helper.py", "")
     commit(project, "mylib.py")
-    project.write("mylib.py", late, "    import helper\n")
+    project.write("mylib.py", late + "    import helper\n")
     git(project, "commit", "-am", "second")
     run = project.run("--perf-against=HEAD")
     assert run.status == 4 and "far/away/helper.py" in run

@@ -29,7 +29,7 @@ def test_regression_fails_as_a_test_and_its_command_accepts_it(project):
     events = "--perf-events=instructions,cycles"
     project.write("tests/test_a.py", SPIN, TWO_TESTS)
     first = project.run(events)
-    assert first.status == 0 and "No baselines yet" in first and not project.baselines()
+    assert first.status == 0 and "no baselines yet" in first and not project.baselines()
     assert project.run(events, "--perf-save").status == 0
     assert project.run(events).statuses == {"test_body": "ok", "test_call": "ok"}
 
@@ -148,7 +148,7 @@ def test_unsteady_test_is_named_and_raises_no_alarm(project):
     run = project.run("--perf-save")
     assert run.statuses == {"test_wobbly": "unsteady"} and "Too unsteady" in run
     assert project.run("--perf").status == 0
-    project.edit("test_a.py", "spin(rounds)", "spin(rounds * 3)")
+    project.edit("test_a.py", "    spin(rounds)", "    spin(rounds * 3)")
     assert project.run("--perf").statuses == {"test_wobbly": "regressed"}
 
 

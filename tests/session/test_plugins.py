@@ -81,7 +81,7 @@ socketserver.startserver(listener, loop=False)
                     f"--tx=socket=127.0.0.1:{listener.getsockname()[1]}//chdir={remote}",
                     f"--rsyncdir={reference.root}",
                     "--rsyncignore=*baselines*",
-                    "test_a.py",
+                    reference.root / "test_a.py",
                     plugins=["xdist"],
                 )
             finally:
@@ -92,13 +92,15 @@ socketserver.startserver(listener, loop=False)
 
 def test_coverage_and_counts_leave_each_other_alone(reference):
     def coverage_table(run):
-        return [line for line in run.output.splitlines() if line.startswith(("test_a", "TOTAL"))]
+        return [
+            line for line in run.output.splitlines() if line.startswith(("test_a.py ", "TOTAL"))
+        ]
 
     options = ("-q", "--cov=.", "--cov-branch")
     run = reference.run("--perf", *options, plugins=["pytest_cov"])
     assert_same_counts(run)
     plain = coverage_table(reference.run(*options, plugins=["pytest_cov"]))
-    assert len(plain) == 2 and coverage_table(run)[:2] == plain
+    assert len(plain) == 2 and coverage_table(run) == plain
 
 
 @pytest.mark.parametrize(
@@ -163,6 +165,7 @@ def test_only_the_awaited_body_or_test_method_is_counted(project):
         async def test_method(self): spin(20_000)
     """
     project.write("test_a.py", SPIN, body)
+    project.write("pytest.ini", "[pytest]\nasyncio_default_fixture_loop_scope = function\n")
     run = project.run("--perf", "-Werror", plugins=["asyncio", "anyio"])
     counts = run.counts()
     assert run.status == 0 and len(counts) == 7, run
