@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +20,7 @@ from pytest_perfidious.reports import contents
 ROWS = 20
 REMARKS = 5
 _NARROWEST_NAME = 16
+_FOLDERS, _FILE = re.compile(r"^[^:]*/"), re.compile(r"^[^:]*::")
 _RED, _GREEN, _YELLOW, _BOLD = "31", "32", "33", "1"
 _COLOURS = {REGRESSED: _RED, NOT_MEASURED: _YELLOW, UNSTEADY: _YELLOW, IMPROVED: _GREEN}
 
@@ -73,24 +75,25 @@ def _lay_out(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int) 
         for column, header in enumerate(headers)
         if column
     )
-    room = max(width - taken, _NARROWEST_NAME)
+    names = _shorten([printable(row[0]) for row in rows], max(width - taken, _NARROWEST_NAME))
     return tabulate(
-        [(_shorten(printable(key), room), *figures) for key, *figures in rows],
+        [(name, *row[1:]) for name, row in zip(names, rows, strict=True)],
         [printable(header) for header in headers],
         colalign=["left", *("left" if name == "status" else "right" for name in headers[1:])],
         disable_numparse=True,
     ).split("\n")
 
 
-def _shorten(key: str, room: int) -> str:
-    """Give up the path first, then the middle of the name."""
-    if len(key) <= room:
-        return key
-    name = key.partition("::")[2] or key
-    if len(name) <= room:
-        return name
+def _shorten(keys: list[str], room: int) -> list[str]:
+    """All give up their folders, then their files if that confuses none, then their middles."""
+    for needless in (_FOLDERS, _FILE):
+        if max(map(len, keys)) <= room:
+            return keys
+        shorter = [needless.sub("", key) for key in keys]
+        if len(set(shorter)) == len(keys):
+            keys = shorter
     head = (room - 3) // 2
-    return f"{name[:head]}...{name[head + 3 - room :]}"
+    return [key if len(key) <= room else f"{key[:head]}...{key[head + 3 - room :]}" for key in keys]
 
 
 def _messages(report: Report, everything: bool, width: int) -> Iterator[_Line]:

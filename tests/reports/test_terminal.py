@@ -33,6 +33,18 @@ def test_a_thousand_tests_stay_short_and_within_80_columns(suite):
     assert sum(line.endswith(" ok") for line in terminal.summary(report, everything=True)) == 1999
 
 
+def test_long_ids_lose_only_what_does_not_tell_them_apart(suite):
+    def names(*files):
+        report = suite.judge({f"{'long/' * 20}{file}::test_{'x' * 50}": M for file in files})
+        return [line.split()[0] for line in terminal.summary(report)[2 : 2 + len(files)]]
+
+    assert names("test_one.py") == [f"test_{'x' * 50}"]
+    assert [name[:11] for name in names("test_one.py", "test_two.py")] == [
+        "test_one.py",
+        "test_two.py",
+    ]
+
+
 def test_reasons_and_advice_are_said_once(suite):
     report = suite.judge({A: HUNG, B: HUNG, C: measurement(M, missing="a child", advice=("x",))})
     lines = terminal.summary(report)

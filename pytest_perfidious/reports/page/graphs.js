@@ -88,26 +88,32 @@ function flameGraph(rows, names) {
     Math.min(0.7, (0.2 * Math.abs(moved(frame)) + 0.5 * Math.abs(movedItself(frame))) / most);
   const graph = make("div", { class: "flame" }), readout = make("p", { class: "readout faint" });
 
+  function describe(frame) {
+    readout.textContent = `${frame.name}: ${fromTo(frame.before, frame.total)} instructions, ` +
+      `${fromTo(frame.ownBefore, frame.own)} its own; calls ${fromTo(frame.callsBefore, frame.calls)}`;
+  }
+
   function draw(focus) {
     graph.replaceChildren();
     const end = focus.start + focus.total;
     const shown = frames.filter((f) => f.start < end && f.start + f.total > focus.start);
     for (const frame of shown) {
       const left = Math.max(frame.start, focus.start), right = Math.min(frame.start + frame.total, end);
-      const text = `${frame.name}: ${fromTo(frame.before, frame.total)} instructions, ` +
-        `${fromTo(frame.ownBefore, frame.own)} its own; calls ${fromTo(frame.callsBefore, frame.calls)}`;
+      // A narrow box has room for the function, and not for its module.
+      const label = right - left < focus.total / 4 ? frame.name.replace(/^[\w.]+:/, "") : frame.name;
       const box = make("button", {
         class: moved(frame) < 0 ? "improved" : "regressed",
         style: `left:${share((left - focus.start) / focus.total)};top:${frame.depth * ROW}px;` +
           `width:${share((right - left) / focus.total)};--strength:${share(strength(frame))}`,
-      }, frame.name);
-      box.onmouseenter = box.onfocus = () => (readout.textContent = text);
+      }, label);
+      box.onmouseenter = box.onfocus = () => describe(frame);
       box.onclick = () => draw(frame === focus ? whole : frame);
       graph.append(box);
     }
     graph.style.height = `${(largest(shown.map((f) => f.depth)) + 1) * ROW}px`;
   }
   draw(whole);
+  describe(frames.reduce((a, b) => (strength(b) > strength(a) ? b : a)));
   const colours = frames[0].before == null ? "" : "red grew, green shrank; ";
   return [heading("Instructions by function", `${colours}click to zoom`), graph, readout];
 }
@@ -120,7 +126,7 @@ function histogram(title, transfers, buckets) {
       make("title", {}, `up to ${buckets[i]}: ${numbers.format(calls)} calls`));
   });
   const ticks = [0, 3, 6, 9, 12].map((i) => make("text", { x: share(i * width), y: HEIGHT + 13 }, `≤${buckets[i]}`));
-  const sizes = `${numbers.format(transfers.smallest)} to ${numbers.format(transfers.largest)} bytes`;
+  const sizes = `${[...new Set([transfers.smallest, transfers.largest])].map(numbers.format).join(" to ")} bytes`;
   return make("figure", {},
     make("figcaption", {}, title, make("br"), `${sizes}, slowest ${duration(transfers.slowest_nanoseconds)}`),
     make("svg", { height: HEIGHT + 16, role: "img" }, bars, make("line", { x2: "100%", y1: HEIGHT, y2: HEIGHT }), ticks));
