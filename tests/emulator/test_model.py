@@ -1,0 +1,111 @@
+"""The cache and branch models, against Cachegrind and against what they are meant to show."""
+
+import ctypes
+import json
+import mmap
+import os
+import re
+
+import pytest
+
+from tests.emulator.support import ENGINE, isolated, measure, need, only_x86, python
+
+MEGABYTE = 1 << 20
+
+
+@pytest.fixture
+def memory():
+    """The address of 64 MB."""
+    mapping = mmap.mmap(-1, 64 * MEGABYTE, flags=mmap.MAP_PRIVATE)
+    yield ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    del mapping
+
+
+def values(function, *arguments, names=("instructions", "cycles")):
+    return measure(function, *arguments, names=names)[1].values
+
+
+@isolated
+def test_a_strided_walk_is_far_dearer_than_a_sequential_one(native, memory):
+    size = 64 * MEGABYTE
+    sequential, strided = (values(native.walk, memory, size, stride) for stride in (8, 4096 + 64))
+    assert strided["instructions"] == pytest.approx(sequential["instructions"], rel=1e-3)
+    assert strided["cycles"] > 4 * sequential["cycles"]
+
+
+@isolated
+def test_a_larger_copy_is_dearer(native, memory):
+    small, large = (
+        values(native.copy, memory, memory + 32 * MEGABYTE, size)["cycles"]
+        for size in (MEGABYTE, 16 * MEGABYTE)
+    )
+    assert large > 12 * small
+
+
+@only_x86
+@isolated
+def test_a_string_instruction_counts_once_and_pays_for_its_bytes(native, memory):
+    found = values(native.fill_by_string, memory, 16 * MEGABYTE)
+    assert found["instructions"] < 100_000
+    assert found["cycles"] == pytest.approx(16 * MEGABYTE / 64 * (4 + 30 + 2), rel=0.03)
+
+
+@isolated
+def test_random_branches_miss_half_the_time_and_steady_ones_never(native):
+    steady, random = (
+        values(native.branch_on, mask, 400_000, names=["branch-misses"])["branch-misses"]
+        for mask in (0, 1)
+    )
+    assert steady < 5000
+    assert random == pytest.approx(200_000, rel=0.05)
+
+
+PROGRAM = """
+import ctypes, json, sys
+scatter = ctypes.CDLL(sys.argv[1]).scatter
+table = (ctypes.c_long * (1 << 21))()
+data = [{"key": n, "text": str(n) * 5} for n in range(20_000)]
+body = {
+    "nothing": lambda: None,
+    "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 1_000_000))),
+    "json": lambda: [json.loads(json.dumps(data)) for _ in range(2)],
+}[sys.argv[2]]
+"""
+OURS = """
+from pytest_perfidious.counters.emulated import EmulatedEngine
+engine = EmulatedEngine()
+counter = engine.open(engine.events())
+counter.enable(); body(); counter.disable()
+print(json.dumps(counter.read().values))
+"""
+QUIET = {"PYTHONHASHSEED": "0"}
+
+
+def pinned():
+    variables = os.environ | QUIET | dict(ENGINE.pinned_variables())
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def cachegrind(native, workload, folder):
+    output = folder / f"{workload}.out"
+    command = [need("valgrind"), "--tool=cachegrind", "--cache-sim=yes", "--I1=32768,8,64"]
+    command += ["--D1=32768,8,64", "--LL=8388608,16,64", f"--cachegrind-out-file={output}"]
+    code = f"import gc; gc.disable(){PROGRAM}body(); import os; os._exit(0)"
+    python(code, native.path, workload, prefix=command, env=pinned(), flags=["-S"])
+    names, counts = re.findall(r"^(?:events|summary): (.*)", output.read_text(), re.MULTILINE)
+    return dict(zip(names.split(), map(int, counts.split()), strict=True))
+
+
+def test_data_cache_misses_agree_with_cachegrind(native, tmp_path):
+    start_up = cachegrind(native, "nothing", tmp_path)
+    for workload in ("scatter", "json"):
+        theirs = {k: v - start_up[k] for k, v in cachegrind(native, workload, tmp_path).items()}
+        code = f"import gc; gc.disable(){PROGRAM}{OURS}"
+        ours = json.loads(python(code, native.path, workload, env=pinned()))
+        data_misses = ours["cache-references"] - ours["L1-icache-load-misses"]
+        print(workload, ours, theirs)
+        assert data_misses > 100_000
+        assert data_misses == pytest.approx(theirs["D1mr"] + theirs["D1mw"], rel=0.05)
+        assert ours["L1-dcache-load-misses"] == pytest.approx(theirs["D1mr"], rel=0.05)
+        if workload == "scatter":
+            assert ours["cache-misses"] == pytest.approx(theirs["DLmr"] + theirs["DLmw"], rel=0.05)
