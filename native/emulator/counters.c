@@ -119,7 +119,7 @@ LOCKED_SERVICE(reset_counter, struct counter *counter) {
 LOCKED_SERVICE(open_counter, struct counter *counter) {
     set_open(counter, true);
     /* This sees code that was patched or mapped anew, natively and without the dynamic loader. */
-    if (!caller && process.contexts) read_regions();
+    if (!caller && process.contexts && read_regions()) forget_patched_code();
     return 0;
 }
 

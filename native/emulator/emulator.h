@@ -175,6 +175,7 @@ void forget_code(uint64_t start, uint64_t size);
 void forget_unwatched_changes(void);
 /* These need the lock. */
 bool read_regions(void);
+void forget_patched_code(void);
 const struct region *known_region(uint64_t pc);
 
 /* translate.c */
@@ -220,6 +221,7 @@ void watch_strangers(struct counter *counter, bool starting);
 
 /* hooks.c */
 const uint8_t *original_code(uint64_t pc);
+bool has_hook(uint64_t start, uint64_t size);
 void find_hooked_functions(void);
 /* It needs the lock. */
 void set_hooks(bool install);

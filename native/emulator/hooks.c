@@ -22,6 +22,13 @@ const uint8_t *original_code(uint64_t pc) {
     return (const uint8_t *)pc;
 }
 
+bool has_hook(uint64_t start, uint64_t size) {
+    for (unsigned i = 0; i < LENGTH(hooks); i++)
+        if ((uint64_t)hooks[i].function + HOOK_LENGTH - 1 - start < size + HOOK_LENGTH - 1)
+            return true;
+    return false;
+}
+
 /* The whole mapping changes protection: a split one would look like changed code. */
 static void write_hook(struct hook *hook, bool install) {
     uint64_t pc = (uint64_t)hook->function;

@@ -1,6 +1,7 @@
 /* Which memory holds code, how far it can be trusted not to change, and what to do when it does. */
 #include <elf.h>
 #include <link.h>
+#include <unistd.h>
 
 #include "emulator.h"
 
@@ -146,6 +147,33 @@ void forget_code(uint64_t start, uint64_t size) {
     uint64_t mask = lock();
     forget(start, start + size, STABLE);
     unlock(mask);
+}
+
+/* A page of a file that has been written to is no longer the file's. */
+static bool is_patched(long pagemap, const struct region *region) {
+    static uint64_t pages[512];
+    const uint64_t present = 1ULL << 63, swapped = 1ULL << 62, of_file = 1ULL << 61;
+    uint64_t size = getpagesize();
+    for (uint64_t page = region->start / size, end = region->end / size; page < end;) {
+        uint64_t wanted = end - page < LENGTH(pages) ? end - page : LENGTH(pages);
+        long got = KERNEL(SYS_pread64, pagemap, pages, wanted * sizeof *pages, page * sizeof *pages);
+        if (got < (long)sizeof *pages) return false;
+        for (uint64_t i = 0; i < got / sizeof *pages; i++, page++)
+            if (pages[i] & (present | swapped) && !(pages[i] & of_file) &&
+                !has_hook(page * size, size))
+                return true;
+    }
+    return false;
+}
+
+void forget_patched_code(void) {
+    long pagemap = open_to_read("/proc/self/pagemap");
+    if (failed(pagemap)) return;
+    for (struct context *context = process.contexts; context; context = context->next)
+        for (uint32_t i = 0; i < context->region_count && !context->stale; i++)
+            if (context->regions[i].inode && is_patched(pagemap, &context->regions[i]))
+                make_stale(context);
+    KERNEL(SYS_close, pagemap);
 }
 
 static int get_unloads(struct dl_phdr_info *info, size_t size, void *unloads) {

@@ -107,7 +107,7 @@ def assert_refused(reading, words):
     assert words in reading.failures["instructions"]
 
 
-def in_fork(function, *arguments, **keywords):
+def in_fork(function, /, *arguments, **keywords):
     """Call `function` in a child, which has one thread and may crash or change the process."""
     reader, writer = os.pipe()
     if not (child := os.fork()):

@@ -27,7 +27,11 @@ from tests.emulator.support import (
 
 @pytest.mark.parametrize(
     ("spelling", "name"),
-    [("CPU-Cycles", "cycles"), ("branch-instructions", "branches"), ("INSTRUCTIONS", "instructions")],
+    [
+        ("CPU-Cycles", "cycles"),
+        ("branch-instructions", "branches"),
+        ("INSTRUCTIONS", "instructions"),
+    ],
 )
 def test_perfs_spellings_are_understood(spelling, name):
     assert ENGINE.find(spelling).name == name
@@ -91,7 +95,14 @@ def test_the_interpreter_can_exit_with_a_counter_enabled():
 @only_x86
 @pytest.mark.parametrize(
     "function",
-    ["return_and_pop", "keep_flags", "keep_red_zone", "use_borrowed_registers", "keep_vectors", "use_gs"],
+    [
+        "return_and_pop",
+        "keep_flags",
+        "keep_red_zone",
+        "use_borrowed_registers",
+        "keep_vectors",
+        "use_gs",
+    ],
 )
 @isolated
 def test_odd_code_behaves_as_it_does_natively(native, names, function):
@@ -124,7 +135,9 @@ def test_code_that_ends_at_an_unreadable_page(native):
 @isolated
 def test_a_library_with_restartable_sequences_gives_no_count(tmp_path):
     source = tmp_path / "rseq.c"
-    source.write_text('long table __attribute__((section("__rseq_cs"))); long f(void) { return 3; }')
+    source.write_text(
+        'long table __attribute__((section("__rseq_cs"))); long f(void) { return 3; }'
+    )
     result, reading = measure(Library(compile_library(tmp_path / "rseq.so", source)).f)
     assert result == 3
     assert_refused(reading, "restartable sequences")

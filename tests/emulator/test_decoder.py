@@ -139,7 +139,21 @@ def test_agrees_on_every_instruction(decoder, pattern):
 
 def test_random_bytes_get_the_right_length_or_none_and_no_more_is_read(decoder):
     generator = random.Random(1)
-    starts = ["", "0f", "0f38", "0f3a", "660f", "f30f", "f20f", "c4", "c5", "62", "8f", "6748", "66"]
+    starts = [
+        "",
+        "0f",
+        "0f38",
+        "0f3a",
+        "660f",
+        "f30f",
+        "f20f",
+        "c4",
+        "c5",
+        "62",
+        "8f",
+        "6748",
+        "66",
+    ]
     starts += ["62f1", "62f2", "62f3", "6275", "62f6", "c4e2", "c4e3", "8fe8", "8fea", "4166"]
     agreed = 0
     for _ in range(150_000):

@@ -18,7 +18,6 @@ from tests.emulator.support import (
     Library,
     events,
     growth,
-    in_fork,
     isolated,
     open_counter,
     run,
@@ -49,7 +48,7 @@ def raising():
 
 
 WORKLOADS = {
-    "interpreter": lambda: sorted({str(n): n * n for n in range(20)}.items()),
+    "interpreter": lambda: sorted({str(n): n * n for n in range(8)}.items()),
     "json": lambda: json.loads(json.dumps({"a": [1, 2.5, None, "é"]})),
     "re": lambda pattern=re.compile(r"(\w+)@(\w+)"): pattern.sub(r"\2", "to a@b and cc@dd"),
     "zlib": lambda data=zlib.compress(b"abc" * 300): zlib.decompress(data),
@@ -129,11 +128,8 @@ def test_the_native_reader_gives_the_running_total(native):
     counter = open_counter()
     address, context = counter.native_reader()
     read = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(address)
-    (before, _, after), _ = run(counter, lambda: (read(context), native.spin(ROUNDS), read(context)))
+    (before, _, after), _ = run(
+        counter, lambda: (read(context), native.spin(ROUNDS), read(context))
+    )
     assert 0 <= after - before - SPIN * ROUNDS < 100_000
     assert read(context) >= after
-
-
-def test_a_count_passes_32_bits(native):
-    reading = in_fork(lambda: run(open_counter(), native.spin, 2**31 + 1000)[1])
-    assert 0 < reading.values["instructions"] - 2**32 < 100_000

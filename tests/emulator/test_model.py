@@ -64,11 +64,11 @@ PROGRAM = """
 import ctypes, json, sys
 scatter = ctypes.CDLL(sys.argv[1]).scatter
 table = (ctypes.c_long * (1 << 21))()
-data = [{"key": n, "text": str(n) * 5} for n in range(20_000)]
+text = "[%s0]" % ('{"key": 1234, "text": "abcdefghijklmnopqrstuvwxyz"},' * 12_000)
 body = {
     "nothing": lambda: None,
     "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 1_000_000))),
-    "json": lambda: [json.loads(json.dumps(data)) for _ in range(2)],
+    "json": lambda: json.dumps(json.loads(text)),
 }[sys.argv[2]]
 """
 OURS = """
@@ -103,7 +103,6 @@ def test_data_cache_misses_agree_with_cachegrind(native, tmp_path):
         code = f"import gc; gc.disable(){PROGRAM}{OURS}"
         ours = json.loads(python(code, native.path, workload, env=pinned()))
         data_misses = ours["cache-references"] - ours["L1-icache-load-misses"]
-        print(workload, ours, theirs)
         assert data_misses > 100_000
         assert data_misses == pytest.approx(theirs["D1mr"] + theirs["D1mw"], rel=0.05)
         assert ours["L1-dcache-load-misses"] == pytest.approx(theirs["D1mr"], rel=0.05)

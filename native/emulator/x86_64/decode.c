@@ -15,7 +15,7 @@ static const char one_byte_operands[] =
     "ggxgrrmmwwrrwnrw" "..........x....." "................" "................"
     "mm..xxww......x." "mmmmxxx.gggggggg" "..........x....." "x.xx..gg......gg";
 static const char two_byte_operands[] =
-    "ggrrx.....x.xn.r" "rwrwrrrwnnnnnnnn" "ccccxxxxrrrwrrrr" "......x.xxxxxxxx"
+    "ggrrx.....x.xn.r" "rwrwrrrwnnnnnnnn" "ccccxxxxrwrwrrrr" "......x.xxxxxxxx"
     "rrrrrrrrrrrrrrrr" "rrrrrrrrrrrrrrrr" "rrrrrrrrrrrrrrrr" "rrrrrrr.wrxxrrgw"
     "................" "wwwwwwwwwwwwwwww" "...rmmnn...mmmgr" "mmrmrrrrrngmrrrr"
     "mmrwrrrg........" "rrrrrrwrrrrrrrrr" "rrrrrrrwrrrrrrrr" "rrrrrrrrrrrrrrrn";
