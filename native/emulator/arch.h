@@ -124,7 +124,7 @@ void arch_recover(struct context *context, const struct mark *mark, ucontext_t *
 /* The frame that rt_sigreturn would restore. */
 ucontext_t *arch_returning_frame(const struct registers *registers);
 /* Fixed code that takes the guest's registers to the dispatcher, with EXIT_SIGNAL_RETURNED. */
-uint64_t arch_reentry(const struct context *context);
+uint64_t arch_reentry(struct context *context);
 
 /* A function whose cost grows by KNOWN_LOOP_COST with each round, using each kind of branch. */
 void arch_known_loop(uint64_t rounds);

@@ -153,7 +153,7 @@ ucontext_t *arch_returning_frame(const struct registers *registers) {
     return (ucontext_t *)registers->general[RSP];
 }
 
-uint64_t arch_reentry(const struct context *context) { return (uint64_t)context->arch.reentry; }
+uint64_t arch_reentry(struct context *context) { return (uint64_t)context->arch.reentry; }
 
 void arch_hook_entry(void);
 

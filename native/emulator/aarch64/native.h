@@ -1,0 +1,9 @@
+/* The state that translated code leaves in the CPU itself, and the way back to native code. */
+#pragma once
+#include "arch.h"
+
+bool has_sve(void);
+/* The layout is that of a signal frame. */
+void save_sve(uint8_t *state);
+void restore_sve(const uint8_t *state);
+_Noreturn void go_native(struct context *context);
