@@ -16,7 +16,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 # In place of this folder, where this file would hide the standard library's `trace`.
-sys.path[0] = str(Path(__file__).parent.parent)
+sys.path.pop(0)
+sys.path.append(str(Path(__file__).parent.parent))
 
 from pytest_perfidious.trace import Reader
 from pytest_perfidious.trace import records as r

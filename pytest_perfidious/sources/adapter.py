@@ -60,6 +60,7 @@ class CustomSource(Source):
             f"{counter.description} ({where})".lstrip() if where else counter.description,
             counter.units,
             noisy=counter.noisy,
+            calibrated=False,
             absolute=counter.kind == "absolute",
             tolerance=NOISY_TOLERANCE if counter.noisy else Event.tolerance,
         )
@@ -123,7 +124,7 @@ class Capture(Counter):
             self._values: dict[str, Count] = {}
             #: What has come in without a time since the last sample.
             self._unsampled: dict[str, Count] = {}
-            self.samples: dict[str, list[Sample]] = {o.event.name: [] for o in self._offers}
+            self._samples: dict[str, list[Sample]] = defaultdict(list)
         if self._counting:
             self._start_counting()
 
@@ -153,6 +154,12 @@ class Capture(Counter):
 
     def close(self) -> None:
         self.disable()
+
+    def drain(self) -> dict[str, list[Sample]]:
+        """Hand over the samples taken so far."""
+        with self._lock:
+            samples, self._samples = self._samples, defaultdict(list)
+        return samples
 
     def abandon(self, reason: str) -> None:
         """Give up on a source that has hung another thread."""
@@ -256,7 +263,7 @@ class Capture(Counter):
         if time is None:
             _merge(self._unsampled, offer, value)
         elif self.selection.period:
-            self.samples[name].append((time, value * offer.counter.multiplier))
+            self._samples[name].append((time, value * offer.counter.multiplier))
 
     def _take_sample(self) -> None:
         if not self.selection.period:
@@ -264,7 +271,7 @@ class Capture(Counter):
         with self._lock:
             now = monotonic_ns()
             for offer in self._offers:
-                name, samples = offer.event.name, self.samples[offer.event.name]
+                name, samples = offer.event.name, self._samples[offer.event.name]
                 if name in self._unsampled:
                     samples.append((now, self._unsampled.pop(name) * offer.counter.multiplier))
                 elif not offer.event.absolute:

@@ -50,7 +50,7 @@ class Recording:
         self.dropped = 0
 
 
-#: One for each region that is being recorded.
+#: One for each sampler that is enabled.
 RECORDINGS: list[Recording] = []
 #: The entity whose `with` block this thread or task is in.
 CURRENT: ContextVar[Entity | None] = ContextVar("entity", default=None)

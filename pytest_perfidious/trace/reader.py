@@ -63,6 +63,7 @@ class Cursor(Generic[R]):
         self._batch: list[R] = []
         self._rest: Iterator[R] = iter(())
         self._before: R | None = None
+        self._taken = 0
         self._error: Exception | None = None
 
     def __iter__(self) -> Iterator[R]:
@@ -87,6 +88,10 @@ class Cursor(Generic[R]):
                 return
             self._before = self._last()
             self._batch, self._rest = batch, iter(batch)
+            self._taken += len(batch)
+
+    def _given(self) -> int:
+        return self._taken - length_hint(self._rest)
 
     def _last(self) -> R | None:
         given = len(self._batch) - length_hint(self._rest)
@@ -101,11 +106,11 @@ class Cursor(Generic[R]):
         """
         if limit is not None and limit < 1:
             raise SettingError(f"the record limit must be at least 1, not {limit}")
-        count = 0
-        for count, record in enumerate(islice(self, limit), 1):  # noqa: B007
+        before = self._given()
+        for record in self if limit is None else islice(self, limit):
             if (handler := handlers.get(type(record))) and handler(record) is STOP:
                 break
-        return count
+        return self._given() - before
 
     @property
     def passed_over(self) -> int:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
 from time import monotonic_ns
-from typing import Any
 
 from pytest_perfidious.counters.catalogue import Catalogue
 from pytest_perfidious.counters.source import (
@@ -22,12 +21,11 @@ from pytest_perfidious.counters.source import (
 from pytest_perfidious.errors import PerfidiousError, SettingError
 from pytest_perfidious.sources import entities, guard
 from pytest_perfidious.sources.adapter import Capture, CustomSource, Sample
+from pytest_perfidious.trace.periods import Details, Period, Sampling
 
 NANOSECONDS = 10**9
 SHORTEST_PERIOD = 0.0001
 LONGEST_PERIOD = 3600
-#: Per series and region. Past it, neighbouring samples are merged.
-MAX_SAMPLES = 10_000
 
 
 def check_period(seconds: float) -> None:
@@ -74,7 +72,7 @@ class TimelineSource(Source):
                 thread.end()
         # The engine is switched on last and off first, so it counts little of the others' work.
         tracks.sort(key=lambda track: track.source is self._catalogue.engine)
-        return _Timeline(tracks, failures, self._period)
+        return Sampler(tracks, failures, self._period)
 
     def _groups(self, events: Sequence[Event]) -> list[tuple[Source, list[Event]]]:
         names = dict.fromkeys(event.source for event in events) if self._period else {}
@@ -111,18 +109,19 @@ class _Track:
         self, source: Source, events: Sequence[Event], period: float, thread: _Thread
     ) -> None:
         self.source = source
-        self._events = events
+        self.events = {event: _interpolation(source, event) for event in events}
         self._period = round(period * NANOSECONDS)
         self._thread = thread
         self.counter = (
             source.open(events, period) if isinstance(source, CustomSource) else source.open(events)
         )
-        self._readings: list[tuple[int, Reading]] = []
+        self.totals: dict[str, Count] = {}
+        self._samples: dict[str, list[Sample]] = defaultdict(list)
         self._stop, self._stopped = threading.Event(), threading.Event()
         self.fault: str | None = None
 
     def reset(self) -> None:
-        self._readings = []
+        self.totals = {}
         if not self.fault:
             self.counter.reset()
 
@@ -141,16 +140,21 @@ class _Track:
                 deadline += ((now - deadline) // self._period + 1) * self._period
                 if self._stop.wait((deadline - now) / NANOSECONDS):
                     break
-                self._take()
+                self._take(monotonic_ns)
         except PerfidiousError as error:
             self.fault = str(error)
         finally:
             self._stopped.set()
 
-    def _take(self) -> None:
+    def _take(self, clock: Callable[[], int]) -> Reading:
         reading = self.counter.read()
-        if not isinstance(self.counter, Capture):
-            self._readings.append((monotonic_ns(), Reading(reading.values)))
+        now = clock()
+        for event in self.events:
+            if (total := reading.values.get(event.name)) is not None:
+                before = 0 if event.absolute else self.totals.get(event.name, 0)
+                self._samples[event.name].append((now, total - before))
+                self.totals[event.name] = total
+        return reading
 
     def stop_sampling(self) -> None:
         self._stop.set()
@@ -159,143 +163,96 @@ class _Track:
             if isinstance(self.counter, Capture):
                 self.counter.abandon(self.fault)
 
-    def result(self, start: int, end: int) -> tuple[Reading, dict[str, Any]]:
-        """The totals, and a series for each event that has one."""
+    def drain(self, end: int) -> tuple[Mapping[str, list[Sample]], Mapping[str, str]]:
+        """The samples since the counter was enabled, and the failures. It is disabled by now."""
+        try:
+            failures = {} if self.fault else self._take(lambda: end).failures
+        except PerfidiousError as error:
+            self.fault = str(error)
         if self.fault:
-            return Reading({}, failures={event.name: self.fault for event in self._events}), {}
-        total = self.counter.read()
-        series = {}
-        for event in self._events:
-            if event.name not in total.values:
-                continue
-            if isinstance(self.counter, Capture) and isinstance(self.source, CustomSource):
-                samples = self.counter.samples[event.name]
-                interpolation = self.source.offers[event.name].counter.interpolation
-            else:
-                samples = _differences(event, [*self._readings, (end, total)])
-                interpolation = "step"
-            series[event.name] = {
-                "units": event.units,
-                "modelled": event.modelled,
-                "absolute": event.absolute,
-                "interpolation": interpolation,
-                "samples": _tidy(event, samples, start, end),
-            }
-        return total, series
+            return {}, {event.name: self.fault for event in self.events}
+        samples, self._samples = self._samples, defaultdict(list)
+        # A custom source may put times to its values, and then knows better than we do.
+        return self.counter.drain() if isinstance(self.counter, Capture) else samples, failures
 
     def close(self) -> None:
         self._thread.end()
         self.counter.close()
 
 
-def _differences(event: Event, readings: list[tuple[int, Reading]]) -> list[Sample]:
-    samples = []
-    before: Count = 0
-    for time, reading in readings:
-        if (value := reading.values.get(event.name)) is not None:
-            samples.append((time, value if event.absolute else value - before))
-            before = value
-    return samples
+def _interpolation(source: Source, event: Event) -> str:
+    if isinstance(source, CustomSource):
+        return source.offers[event.name].counter.interpolation
+    return "step"
 
 
-def _tidy(event: Event, samples: list[Sample], start: int, end: int) -> list[list[Count]]:
-    """Samples in order, inside the region, at distinct times from its start, and not too many."""
-    merge = max if event.absolute else sum
-    by_time: dict[int, list[Count]] = {}
-    for time, value in samples:
-        by_time.setdefault(min(max(time, start), end) - start, []).append(value)
-    times = sorted(by_time)
-    step = max(math.ceil(len(times) / MAX_SAMPLES), 1)
-    runs = (times[first : first + step] for first in range(0, len(times), step))
-    return [[run[-1], merge([value for time in run for value in by_time[time]])] for run in runs]
+class Sampler(Counter):
+    """Its reading covers the periods that have ended."""
 
-
-class _Timeline(Counter):
     def __init__(self, tracks: list[_Track], failures: dict[str, str], period: float) -> None:
+        events = {event: how for track in tracks for event, how in track.events.items()}
+        self.sampling = Sampling(round(period * NANOSECONDS), events)
+        self.periods: list[Period] = []
         self._tracks = tracks
-        self._failures = failures
-        self._period = period
+        self._unopened = failures
         self._recording = entities.Recording()
-        self._enabled = False
+        self._first_entity = 0
         self._switch_interval = sys.getswitchinterval()
-        self._start = self._end = 0
+        #: None while disabled.
+        self._start: int | None = None
 
     def reset(self) -> None:
-        was_enabled = self._enabled
+        was_enabled = self._start is not None
         self.disable()
+        self.periods = []
         self._recording = entities.Recording()
-        self._start = self._end = 0
         for track in self._tracks:
             track.reset()
         if was_enabled:
             self.enable()
 
     def enable(self) -> None:
-        if self._enabled:
+        if self._start is not None:
             return
-        self._enabled = True
         self._switch_interval = sys.getswitchinterval()
         if self._tracks:
             # A sampler waits this long for a busy body to hand over the interpreter.
-            sys.setswitchinterval(min(self._switch_interval, self._period / 10))
+            patience = self.sampling.interval / NANOSECONDS / 10
+            sys.setswitchinterval(min(self._switch_interval, patience))
+        self._first_entity = len(self._recording.entities)
         entities.RECORDINGS.append(self._recording)
+        self._start = monotonic_ns()
         for track in self._tracks:
-            if track is self._tracks[-1]:
-                self._start = self._start or monotonic_ns()
             track.counter.enable()
-        self._start = self._start or monotonic_ns()
         for track in self._tracks:
             track.start_sampling()
 
     def disable(self) -> None:
-        if not self._enabled:
+        if (start := self._start) is None:
             return
-        self._enabled = False
-        self._end = monotonic_ns()
+        self._start, end = None, monotonic_ns()
+        samples: dict[str, list[Sample]] = {}
+        failures = dict(self._unopened)
         for track in reversed(self._tracks):
             track.stop_sampling()
             track.counter.disable()
+        for track in self._tracks:
+            taken, failed = track.drain(end)
+            samples.update(taken)
+            failures.update(failed)
         entities.RECORDINGS.remove(self._recording)
         sys.setswitchinterval(self._switch_interval)
+        began = slice(self._first_entity, len(self._recording.entities))
+        self.periods.append(Period(start, end, samples, failures, self._recording, began))
 
     def read(self) -> Reading:
-        start, end = self._start, monotonic_ns() if self._enabled else self._end
-        values: dict[str, Count] = {}
-        failures = dict(self._failures)
-        series = {}
-        for track in self._tracks:
-            total, sampled = track.result(start, end)
-            values.update(total.values)
-            failures.update(total.failures)
-            series.update(sampled)
-        timeline = {
-            "start": start,
-            "end": end,
-            "period": round(self._period * NANOSECONDS),
-            "series": series,
-            "failures": failures,
-            "entities": self._entities(start, end),
-            "dropped_entities": self._recording.dropped,
-        }
-        return Reading(values, failures=failures, details={"timeline": timeline})
-
-    def _entities(self, start: int, end: int) -> list[dict[str, Any]]:
-        ends = self._recording.ends
-        listed = []
-        for entity in self._recording.entities:
-            began = min(max(entity.start, start), end)
-            ended = ends[entity.id]
-            listed.append(
-                {
-                    "id": entity.id,
-                    "parent": entity.parent if entity.parent in ends else None,
-                    "label": entity.label,
-                    "source": entity.source,
-                    "start": began - start,
-                    "end": (end if ended is None else min(max(ended, began), end)) - start,
-                }
-            )
-        return listed
+        failures = self.periods[-1].failures if self.periods else {}
+        totals = {name: total for track in self._tracks for name, total in track.totals.items()}
+        return Reading(
+            {name: total for name, total in totals.items() if name not in failures},
+            failures=failures,
+            details=Details(self.sampling, self.periods),
+        )
 
     def close(self) -> None:
         self.disable()

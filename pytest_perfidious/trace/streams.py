@@ -7,7 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
-from operator import attrgetter, length_hint
+from operator import attrgetter
 from typing import Any
 
 from pytest_perfidious.errors import FileFormatError
@@ -62,7 +62,7 @@ class Stream:
         """
         time = earlier = process = -1
         offset, chunk, ending = 0, b"", b""
-        digits, meaning_of, new = _DIGITS, meanings.get, object.__new__
+        digits, new = _DIGITS, object.__new__
         # A counter's id, by what comes before the keyword of its value.
         counters: dict[bytes, int] = {}
         keyword = b"V"
@@ -71,33 +71,40 @@ class Stream:
             skipped = 0
             if time < start and (last := _LAST_TIME.match(chunk)) and int(last[1], 16) < start:
                 skipped, time = last.start(1), int(last[1], 16)
-            lines = chunk[skipped:].split(b"\n")
-            unread = iter(lines)
+            text = b"\n" + chunk[skipped:]
+            # Most streams have one process, and a third of their lines only repeat it.
+            if b"*" in (lines := text.replace(b"\n*%x\n" % process, b"\n")):
+                lines = text
             batch: list[r.Timed] = []
             try:
-                for line in filter(None, unread):
+                for line in filter(None, lines.split(b"\n")):
                     if line[0] in digits:
                         earlier, time = time, int(line, 16)
-                        if not earlier <= time < _LIMIT:
-                            raise ValueError("time goes backwards or is out of range")
+                        if time < earlier:
+                            raise ValueError("time goes backwards")
                     elif process < 0:
                         if time < 0 or not (found := _PROCESS.fullmatch(line)):
                             raise ValueError("no time and process come before this")
                         process = int(found[1], 16)
-                    elif meaning := meaning_of(line):
+                    elif meaning := meanings.get(line):
                         kind, id, source = meaning
-                        if kind is None:
+                        if kind is r.Enter:
+                            enter = new(r.Enter)
+                            enter.time, enter.process = time, process
+                            enter.function, enter.source = id, source
+                            batch.append(enter)
+                        elif kind is r.Leave:
+                            leave = new(r.Leave)
+                            leave.time, leave.process = time, process
+                            leave.function, leave.source = id, source
+                            batch.append(leave)
+                        else:
                             process = id
-                            continue
-                        call = new(kind)
-                        call.time, call.process = time, process
-                        call.function, call.source = id, source
-                        batch.append(call)
                     elif id := counters.get((parts := line.partition(keyword))[0], 0):
                         value = new(r.CounterValue)
                         value.time, value.process = time, process
                         value.counter, value.value = id, int(parts[2], 16)
-                        if not 0 <= value.value < _LIMIT:
+                        if value.value >> 64:
                             raise ValueError("a value is out of range")
                         batch.append(value)
                     elif found := _PROCESS.fullmatch(line):
@@ -113,8 +120,10 @@ class Stream:
                             keyword = b"VALUE" if b"VALUE" in line else b"V"
                             _remember(counters, line.partition(keyword)[0], record.counter)
             except ValueError as error:
-                rest = b"\n".join(lines[-length_hint(unread) - 1 :])
-                raise self._error(offset + len(chunk) - len(rest), line, error) from None
+                place = offset + skipped + text.find(b"\n%s\n" % line)
+                raise self._error(place, line, error) from None
+            if time >= _LIMIT:
+                raise self.source.error(offset, "a time from here on does not fit 64 bits")
             del batch[: bisect_left(batch, start, key=_TIME)]
             if batch:
                 yield batch

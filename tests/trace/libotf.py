@@ -32,8 +32,7 @@ HANDLERS = {
     64: ("iq", r.UniqueId),
     37: ("qqiii", lambda time, then, f, p, source: r.EnterSnapshot(time, p, f, then, source)),
     40: ("qis", r.SnapshotComment),
-    # libotf 1.12.5 passes the process and the original time in each other's place.
-    67: ("qqiiq", lambda time, p, then, *value: r.CounterSnapshot(time, p, then, *value)),
+    67: ("qqiiq", lambda time, then, p, *value: r.CounterSnapshot(time, p, then, *value)),
     28: ("qiiqqq", lambda time, f, process, *cost: r.FunctionSummary(time, process, f, *cost)),
     29: ("qiiqqq", lambda time, g, process, *cost: r.FunctionGroupSummary(time, process, g, *cost)),
     39: ("qis", r.SummaryComment),
