@@ -218,19 +218,21 @@ class Capture(Counter):
 
     def _hear(self, values: Mapping[int, Count], time: int | None) -> None:
         try:
+            if not isinstance(values, Mapping):
+                raise ValueError(f"it takes a dict of values by id, not {values!r:.40}")
             for id in values:
                 if id not in self._custom._by_id:
                     raise ValueError(f"no counter has the id {id!r}")
             if time is not None and not isinstance(time, numbers.Integral):
                 raise ValueError(f"the time {time!r} is not in whole nanoseconds")
-        except (TypeError, ValueError) as error:
+        except ValueError as error:
             self._spoil(self._offers, f"{self._who('report')}: {error}")
             return
         checked = {}
         for id in values:
             try:
                 checked[id] = _number(values[id])
-            except (TypeError, LookupError, ValueError) as error:
+            except ValueError as error:
                 self._spoil(self._offers_by_id.get(id, ()), f"{self._who('report')}: {error}")
         self._add(checked, None if time is None else int(time))
 
