@@ -8,7 +8,7 @@ import os
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-#: Per region. Later entities are counted, but not kept.
+#: Per region and those inside it. Later entities are counted, but not kept.
 MAX_ENTITIES = 100_000
 
 _numbers = itertools.count(1)

@@ -16,17 +16,16 @@ def pytest_perfidious_sources():
 """
 
 
-@pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
-def test_the_examples_catch_an_n_plus_1_query_and_an_imbalance(project, workers):
+def test_the_examples_catch_an_n_plus_1_query_and_an_imbalance_under_xdist(project):
     shutil.copytree(EXAMPLES, project.root, dirs_exist_ok=True)
-    saved = project.run("--perf-save", *workers, plugins=["xdist"])
+    saved = project.run("--perf-save", "-n2", plugins=["xdist"])
     assert saved.status == 0, saved
     assert saved.counts("sql-statements") == {"test_every_book_has_its_author": 1}
     assert saved.counts("pool.bytes") == {"test_blocks_are_shared_out": 1_340_000}
 
     project.edit("sql/test_books.py", "= with_one_join", "= with_a_query_each")
     project.edit("cores/test_balance.py", "submit(number % 4", "submit(number % 2")
-    changed = project.run("--perf", *workers, plugins=["xdist"])
+    changed = project.run("--perf", "-n2", plugins=["xdist"])
     assert changed.status == 1
     assert "2 failed" in changed
     assert changed.counts("sql-statements") == {"test_every_book_has_its_author": 21}

@@ -7,7 +7,7 @@ import pytest
 from pytest_perfidious.sources import CounterSource
 
 sqlite = CounterSource("sqlite")
-statements = sqlite.add_counter("sql-statements", "SQL statements run", units="statements")
+statements = sqlite.add_counter("sql-statements", "SQL statements run")
 
 
 def pytest_perfidious_sources():
