@@ -8,17 +8,22 @@ The command runs unprivileged in a copy of the project, and its exit status is o
 """
 
 import argparse
+import io
+import os
 import shlex
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.lab import guest, image
 from tests.lab.guest import Machine
 
 PYTEST = ["python3", "-m", "pytest"]
 WITHOUT_COUNTERS = ["tests/hardware/test_refusals.py", "tests/hardware/test_software.py"]
+WITH_COUNTERS = [f"tests/hardware/test_{name}.py" for name in ("pmu", "handle", "libpfm")]
 PROOF = [
     # Two cycles to the instruction, so that swapping the two cannot go unseen.
-    (Machine(shift=1), ["tests/hardware"]),
+    (Machine(shift=1), WITH_COUNTERS + WITHOUT_COUNTERS),
+    (Machine(), ["tests/hardware/test_gate.py"]),
     (Machine(paranoid=3), WITHOUT_COUNTERS),
     (Machine(pmu=False), WITHOUT_COUNTERS),
 ]
@@ -54,11 +59,17 @@ def main():
         )
         command = options.arguments if options.run else PYTEST + options.arguments
         return guest.run(system, machine, command)
-    for machine, arguments in PROOF:
-        print(f"pmu-lab: {machine}: pytest {shlex.join(arguments)}", flush=True)
-        if status := guest.run(system, machine, [*PYTEST, "-q", *arguments]):
-            return status
-    return 0
+    # A guest keeps one CPU busy.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return max(pool.map(lambda part: prove(system, *part), PROOF))
+
+
+def prove(system, machine, arguments):
+    log = io.BytesIO()
+    status = guest.run(system, machine, [*PYTEST, "-q", *arguments], log)
+    output = log.getvalue().decode(errors="replace")
+    print(f"pmu-lab: {machine}: pytest {shlex.join(arguments)}\n{output}", flush=True)
+    return status
 
 
 sys.exit(main())

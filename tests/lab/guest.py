@@ -37,14 +37,14 @@ class Machine:
         return f"{situation},libpfm4,unprivileged"
 
 
-def run(system, machine, command, keep_changes=False):
+def run(system, machine, command, log=sys.stdout.buffer, keep_changes=False):
     with tempfile.NamedTemporaryFile(dir=image.CACHE, suffix=".tar") as job:
         with tarfile.open(fileobj=job, mode="w", format=tarfile.GNU_FORMAT) as archive:
             if not keep_changes:
                 _add_project(archive, system)
             _add_file(archive, "job", _job(machine, command).encode())
         job.flush()
-        return _boot(system, machine, job.name, keep_changes)
+        return _boot(system, machine, job.name, log, keep_changes)
 
 
 def warm_up(system):
@@ -116,7 +116,7 @@ def _add_file(archive, name, content):
     archive.addfile(entry, io.BytesIO(content))
 
 
-def _boot(system, machine, job, keep_changes):
+def _boot(system, machine, job, log, keep_changes):
     snapshot = "off" if keep_changes else "on"
     # Counts are exact only with one CPU. Of two disks, the guest finds the later one first.
     command = f"""
@@ -140,8 +140,8 @@ def _boot(system, machine, job, keep_changes):
             for line in qemu.stdout:
                 output, mark, number = line.partition(STATUS_MARK)
                 if status is None:
-                    sys.stdout.buffer.write(output)
-                    sys.stdout.flush()
+                    log.write(output)
+                    log.flush()
                 if mark:
                     status = int(number)
         finally:
