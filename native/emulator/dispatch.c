@@ -11,7 +11,8 @@ void settle(struct context *context, struct pending pending, int sign) {
 
 void drain(struct context *context) {
     if (context->cursor == context->records) return;
-    run_model(&context->model, context->records, context->cursor, context->totals);
+    run_model(&context->model, context->records, context->cursor,
+              context->features & TELL_STORES_APART, context->totals);
     context->cursor = context->records;
 }
 
@@ -126,6 +127,8 @@ void dispatch(struct context *context) {
     if (context->exit < FIRST_EXIT) return continue_translated(context);
 
     struct exit *exit = &context->exits[context->exit];
+    if (exit->reason == TO_DRAIN && !context->stale && context->model_epoch == process.model_epoch)
+        return arch_aim_at_code(context, exit->site);
     settle(context, exit->pending, 1);
     context->registers.pc = exit->pc;
     switch ((enum exit_reason)exit->reason) {

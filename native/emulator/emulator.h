@@ -48,7 +48,7 @@ enum exit_reason { TO_JUMP, TO_CALL, TO_SYSCALL, TO_REQUEST, TO_DRAIN, TO_RETRAN
 
 struct exit {
     uint64_t pc;
-    /* The branch that leads here, until it is linked to its target. */
+    /* The branch that leads here, until it is linked. For TO_DRAIN, the code to go on with. */
     uint8_t *site;
     struct pending pending;
     uint8_t reason;

@@ -7,6 +7,8 @@
 /* The kind stays in, so that only lines of data and code can match a shortcut. */
 #define LINE(record) ((record) << 8 >> (8 + LINE_SHIFT))
 
+enum { GROUP = 8 };
+
 /* A longer span is about to fault. */
 #define LONGEST_SPAN (1ULL << 36)
 
@@ -26,25 +28,30 @@ static bool hits_last_level(struct model *model, uint64_t address) {
 static void touch(struct model *model, uint64_t record, uint64_t now, int64_t *totals) {
     bool is_fetch = KIND(record) == RECORD_FETCH;
     uint64_t line = LINE(record);
-    struct first_level_set *set = (is_fetch ? model->code : model->data) + line % FIRST_LEVEL_SETS;
-    /* With the way in the low bits, one minimum finds a match (age 0) or else the oldest. */
-    uint64_t best = UINT64_MAX;
+    size_t first = (is_fetch * FIRST_LEVEL_SETS + line % FIRST_LEVEL_SETS) * FIRST_LEVEL_WAYS;
+    uint64_t *lines = model->lines + first, *last_used = model->last_used + first;
+    __builtin_prefetch(model->last_level[line % LAST_LEVEL_SETS]);
+    /* Neither loop branches: which way it is cannot be predicted. */
+    unsigned matches = 0;
 #pragma GCC unroll 8
-    for (unsigned way = 0; way < FIRST_LEVEL_WAYS; way++) {
-        uint64_t differs = -(uint64_t)(set->lines[way] != line);
-        uint64_t rank = ((set->last_used[way] + 1) & differs) * FIRST_LEVEL_WAYS + way;
-        best = rank < best ? rank : best;
-    }
-    unsigned way = best % FIRST_LEVEL_WAYS;
-    if (best >= FIRST_LEVEL_WAYS) {
-        struct shortcut *evicted = &model->shortcuts[set->lines[way] % SHORTCUTS];
-        evicted->line &= -(uint64_t)(evicted->line != set->lines[way]);
-        set->lines[way] = line;
+    for (unsigned i = 0; i < FIRST_LEVEL_WAYS; i++) matches |= (lines[i] == line) << i;
+    uint64_t way = __builtin_ctz(matches | 1 << FIRST_LEVEL_WAYS);
+    if (!matches) {
+        uint64_t oldest = UINT64_MAX;
+#pragma GCC unroll 8
+        for (unsigned i = 0; i < FIRST_LEVEL_WAYS; i++) {
+            uint64_t rank = last_used[i] * FIRST_LEVEL_WAYS + i;
+            oldest = rank < oldest ? rank : oldest;
+        }
+        way = oldest % FIRST_LEVEL_WAYS;
+        uint64_t *evicted = &model->shortcuts[lines[way] % SHORTCUTS];
+        *evicted &= -(uint64_t)((*evicted ^ lines[way]) >= FIRST_LEVEL_LINES);
+        lines[way] = line;
         totals[is_fetch ? TOTAL_FETCH_MISSES : TOTAL_LOAD_MISSES + (DETAIL(record) & 1)]++;
         totals[TOTAL_LAST_LEVEL_MISSES] += !hits_last_level(model, VALUE(record));
     }
-    set->last_used[way] = now;
-    model->shortcuts[line % SHORTCUTS] = (struct shortcut){line, &set->last_used[way]};
+    last_used[way] = now;
+    model->shortcuts[line % SHORTCUTS] = line ^ (first + way);
 }
 
 static uint64_t touch_span(struct model *model, const uint64_t *record, uint64_t now,
@@ -95,17 +102,38 @@ static __attribute__((noinline)) uint64_t interpret(struct model *model, const u
     return now;
 }
 
-void run_model(struct model *model, const uint64_t *record, const uint64_t *end, int64_t *totals) {
-    /* Line 0 would match this empty shortcut. No other line can hold its place for good. */
-    if (!model->shortcuts[0].last_used) model->shortcuts[0].last_used = &model->now;
+static inline __attribute__((always_inline)) void run(struct model *model, const uint64_t *record,
+                                                      const uint64_t *end, bool marks_stores,
+                                                      int64_t *totals) {
     uint64_t now = model->now;
-#pragma GCC unroll 4
-    for (; record < end; record++) {
-        uint64_t line = LINE(*record);
-        const struct shortcut *shortcut = &model->shortcuts[line % SHORTCUTS];
-        now++;
-        if (UNLIKELY(shortcut->line != line)) now = interpret(model, record, now, totals);
-        else *shortcut->last_used = now;
+    while (record < end) {
+        /* All loads come before the first store, whose address they might have to wait for.
+         * Those past the end read the buffer's slack, and are not used. */
+        uint64_t ways[GROUP];
+#pragma GCC unroll 8
+        for (int i = 0; i < GROUP; i++) {
+            uint64_t line = marks_stores ? LINE(record[i]) : record[i] >> LINE_SHIFT;
+            ways[i] = model->shortcuts[line % SHORTCUTS] ^ line;
+        }
+        int hits = 0;
+        if (UNLIKELY(end - record < GROUP)) goto one_at_a_time;
+#pragma GCC unroll 8
+        for (; hits < GROUP; hits++) {
+            if (UNLIKELY(ways[hits] >= FIRST_LEVEL_LINES)) goto one_at_a_time;
+            model->last_used[ways[hits]] = ++now;
+        }
+        record += GROUP;
+        continue;
+    one_at_a_time:
+        now = interpret(model, record + hits, now + 1, totals);
+        record += hits + 1;
     }
     model->now = now;
+}
+
+/* This loop is where most of the time goes, so it comes in a form for each case. */
+void run_model(struct model *model, const uint64_t *record, const uint64_t *end, bool marks_stores,
+               int64_t *totals) {
+    if (marks_stores) run(model, record, end, true, totals);
+    else run(model, record, end, false, totals);
 }

@@ -1,5 +1,6 @@
 /* The cache and branch models, and the records that translated code leaves for them. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A record is 48 bits of value, then a byte for its kind, then a byte of detail. */
@@ -20,7 +21,7 @@ enum {
     RECORD_KIND_SHIFT = 48,
     RECORD_DETAIL_SHIFT = 56,
     RECORD_STORE = 1,
-    RECORDS_BEFORE_DRAIN = 1024,
+    RECORDS_BEFORE_DRAIN = 4096,
     /* More than one trace can write. */
     RECORDS_SLACK = 1024,
 
@@ -29,29 +30,26 @@ enum {
     FIRST_LEVEL_WAYS = 8,
     LAST_LEVEL_SETS = 8192,
     LAST_LEVEL_WAYS = 16,
-    SHORTCUTS = 4096,
+    FIRST_LEVEL_LINES = 2 * FIRST_LEVEL_SETS * FIRST_LEVEL_WAYS,
+    SHORTCUTS = 16384,
     PREDICTORS = 16384,
     TARGETS = 4096,
 };
 
 #define RECORD(kind, value) ((uint64_t)(kind) << RECORD_KIND_SHIFT | (value))
 
-struct first_level_set {
-    uint64_t lines[FIRST_LEVEL_WAYS], last_used[FIRST_LEVEL_WAYS];
-};
-
 /* All zeroes is the empty state. */
 struct model {
     uint64_t now, branch_history, target_history;
-    /* Finds most lines that are in a first-level cache without searching their set. */
-    struct shortcut {
-        uint64_t line, *last_used;
-    } shortcuts[SHORTCUTS];
-    struct first_level_set data[FIRST_LEVEL_SETS], code[FIRST_LEVEL_SETS];
+    /* The ways of the first-level data cache, set by set, and then those of the code cache. */
+    uint64_t lines[FIRST_LEVEL_LINES] __attribute__((aligned(64))), last_used[FIRST_LEVEL_LINES];
+    /* By a line's low bits: the line XOR its way. XOR with another line gives no valid way. */
+    uint64_t shortcuts[SHORTCUTS];
     /* Most recently used first. */
     uint32_t last_level[LAST_LEVEL_SETS][LAST_LEVEL_WAYS] __attribute__((aligned(64)));
     uint8_t predictors[PREDICTORS];
     uint32_t targets[TARGETS];
 };
 
-void run_model(struct model *model, const uint64_t *record, const uint64_t *end, int64_t *totals);
+void run_model(struct model *model, const uint64_t *record, const uint64_t *end, bool marks_stores,
+               int64_t *totals);

@@ -166,6 +166,7 @@ static void add_exit(struct builder *builder, uint8_t *site, enum exit_reason re
     if (reason == TO_CALL) arch_emit_arrival(&stub, BY_CALL, pc);
     arch_emit_exit(&stub, context->exit_count);
     context->stubs = stub.code;
+    if (reason == TO_DRAIN) site = builder->code;
     context->exits[context->exit_count++] = (struct exit){pc, site, builder->pending, reason};
 }
 

@@ -25,6 +25,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 #: `spin(n)` in programs/<machine>.S runs this many instructions a round.
 SPIN = 2
 ROUNDS = 5_000_000
+STEADY = {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 
 only_x86 = pytest.mark.skipif(MACHINE != "x86_64", reason="needs an x86-64 machine")
 
@@ -139,6 +140,12 @@ def isolated(test):
         in_fork(test, *arguments, **keywords)
 
     return wrapper
+
+
+def pinned():
+    """This process's environment, as the measuring process would have it."""
+    variables = os.environ | STEADY | ENGINE.pinned_variables()
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def python(code, *arguments, prefix=(), env=None, flags=()):

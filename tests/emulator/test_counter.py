@@ -170,9 +170,11 @@ def test_no_file_descriptor_to_spare(native):
 
 
 LIMITS = {
-    "address space": "size = int(open('/proc/self/statm').read().split()[0]) * os.sysconf('SC_PAGE_SIZE');"
-    "resource.setrlimit(resource.RLIMIT_AS, (size + (60 << 20),) * 2)",
-    "no writable code": "ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(print('unsupported'))",
+    "address space": "pages = int(open('/proc/self/statm').read().split()[0])\n"
+    "size = pages * os.sysconf('SC_PAGE_SIZE') + (60 << 20)\n"
+    "resource.setrlimit(resource.RLIMIT_AS, (size, size))",
+    "no writable code": "PR_SET_MDWE = 65\n"
+    "if ctypes.CDLL(None).prctl(PR_SET_MDWE, 1, 0, 0, 0): sys.exit(print('unsupported'))",
 }
 
 

@@ -47,11 +47,12 @@ def raising():
             str(error)
 
 
+COMPRESSED = zlib.compress(b"abc" * 300)
 WORKLOADS = {
     "interpreter": lambda: sorted({str(n): n * n for n in range(8)}.items()),
     "json": lambda: json.loads(json.dumps({"a": [1, 2.5, None, "é"]})),
     "re": lambda pattern=re.compile(r"(\w+)@(\w+)"): pattern.sub(r"\2", "to a@b and cc@dd"),
-    "zlib": lambda data=zlib.compress(b"abc" * 300): zlib.decompress(data),
+    "zlib": lambda: zlib.decompress(COMPRESSED),
     "exceptions": raising,
 }
 

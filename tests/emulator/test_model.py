@@ -3,12 +3,11 @@
 import ctypes
 import json
 import mmap
-import os
 import re
 
 import pytest
 
-from tests.emulator.support import ENGINE, isolated, measure, need, only_x86, python
+from tests.emulator.support import isolated, measure, need, only_x86, pinned, python
 
 MEGABYTE = 1 << 20
 
@@ -78,12 +77,6 @@ counter = engine.open(engine.events())
 counter.enable(); body(); counter.disable()
 print(json.dumps(counter.read().values))
 """
-QUIET = {"PYTHONHASHSEED": "0"}
-
-
-def pinned():
-    variables = os.environ | QUIET | dict(ENGINE.pinned_variables())
-    return {name: value for name, value in variables.items() if value is not None}
 
 
 def cachegrind(native, workload, folder):

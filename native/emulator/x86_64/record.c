@@ -42,7 +42,6 @@ void arch_emit_record(struct builder *builder, uint64_t record) {
     emit_register_record(builder, SCRATCH);
 }
 
-/* An offset from FS or GS stands for itself: thread-local data gets lines of its own. */
 static void emit_access(struct builder *builder, struct address address, bool is_short, int use) {
     uint16_t mentions = 1 << address.base | 1 << address.index;
     if (!mentions) {
@@ -72,9 +71,13 @@ static void emit_string_access(struct builder *builder, const struct arch_instru
 void arch_emit_access_records(struct builder *builder, const struct instruction *instruction) {
     const struct arch_instruction *x86 = &instruction->arch;
     struct address operand = {x86->base, x86->index, x86->scale, x86->displacement};
-    if (x86->operand_use)
-        emit_access(builder, operand, x86->short_address || x86->segment, x86->operand_use);
-    if (x86->stack_use)
+    /* Thread-local data always hits. So does the top of the stack, but for calls and returns, which
+     * keep its lines in the cache. */
+    bool is_stack_top = x86->base == RSP && x86->index == NO_REGISTER &&
+                        x86->displacement < 1 << LINE_SHIFT;
+    if (x86->operand_use && !x86->segment && !is_stack_top)
+        emit_access(builder, operand, x86->short_address, x86->operand_use);
+    if (x86->stack_use && instruction->flow != FLOW_PLAIN)
         emit_access(builder, at(RSP, x86->stack_use == STORES ? -8 : 0), false, x86->stack_use);
     if (x86->source_use) emit_string_access(builder, x86, RSI, x86->source_use);
     if (x86->destination_use) emit_string_access(builder, x86, RDI, x86->destination_use);
