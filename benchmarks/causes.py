@@ -83,17 +83,19 @@ def blame(verbose: bool) -> bool:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "pytest.ini").touch()
-        pytest = [sys.executable, "-B", "-m", "pytest", "--perf-all", "--junitxml=results.xml"]
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        pytest = [sys.executable, "-m", "pytest", "-p", "perfidious", "--perf-all"]
         for index, case in enumerate(REGRESSIONS):
             assert APPLICATION.count(case.old) == 1, case
             (folder / f"shop{index}.py").write_text(APPLICATION, encoding="utf-8")
-            body = f"def test_{index}():\n    shop.background()\n    shop.{case.entry}()\n"
-            (folder / f"test_{index}.py").write_text(f"import shop{index} as shop\n{body}", "utf-8")
+            with open(folder / "test_shop.py", "a", encoding="utf-8") as file:
+                file.write(f"import shop{index}\ndef test_{index}():\n")
+                file.write(f"    shop{index}.background()\n    shop{index}.{case.entry}()\n")
         subprocess.run([*pytest, "--perf-save"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         for index, case in enumerate(REGRESSIONS):
             edited = "# Every line has moved.\n" + APPLICATION.replace(case.old, case.new)
             (folder / f"shop{index}.py").write_text(edited, encoding="utf-8")
-        subprocess.run(pytest, cwd=folder, stdout=subprocess.DEVNULL)
+        subprocess.run([*pytest, "--junitxml=results.xml"], cwd=folder, stdout=subprocess.DEVNULL)
         tests = ElementTree.parse(folder / "results.xml").iter("testcase")
         failures = {test.get("name"): test.findtext("failure", "") for test in tests}
 

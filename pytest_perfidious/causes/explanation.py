@@ -17,6 +17,8 @@ _NOTABLE = 0.05
 
 _ALLOCATION_EVENTS = {"allocations": "blocks", "allocated-bytes": "bytes", "peak-bytes": "bytes"}
 
+_UNKNOWN = {SMALLER: {"blocks": 0, "bytes": 0}}
+
 _Row = tuple[int, str]
 
 
@@ -32,7 +34,7 @@ def explain(
     lines: list[str] = []
     for figure in dict.fromkeys(filter(None, map(_ALLOCATION_EVENTS.get, events))):
         rows = _changed_allocators(
-            before.get("allocations", {}), after.get("allocations", {}), figure
+            before.get("allocations", _UNKNOWN), after.get("allocations", {}), figure
         )
         lines += _table(f"{figure} allocated by function", rows)
     if "profile" in after and set(events) - IO_EVENTS.keys() - _ALLOCATION_EVENTS.keys():
@@ -74,7 +76,9 @@ def _changed_functions(before: Mapping[str, Any], after: Mapping[str, Any]) -> I
         return f"calls {'?' if was is None else format(was, ',')} -> {new.calls(name):,}"
 
     found = {suspect.name: suspect for suspect in suspects(old, new)}
-    for name in _largest({name: suspect.change for name, suspect in found.items()}):
+    notable = _largest({name: suspect.change for name, suspect in found.items()}, len(found))
+    # An edit is better evidence than size: one more `await` costs most in the event loop.
+    for name in sorted(notable, key=lambda name: not found[name].edited)[:_MOST_LINES]:
         suspect = found[name]
         note = "code changed, " if suspect.edited else ""
         origin = f", from {suspect.caller}" if suspect.caller and not suspect.edited else ""
@@ -95,7 +99,9 @@ def _changed_symbols(before: Mapping[str, Any], after: Mapping[str, Any]) -> Ite
     if old and new:
         cut = before["profile"].get("symbol_cut", 0)
         changes = {name: cost - old.get(name, cut) for name, cost in new.items()}
-        for name in _largest(changes, _MOST_LINES - 1):
+        # Any Python code spreads small rises all over the interpreter, and they explain nothing.
+        rise = CallTree(after).total - CallTree(before).total
+        for name in _largest(changes, _MOST_LINES - 1, scale=3 * rise):
             yield changes[name], name
 
 

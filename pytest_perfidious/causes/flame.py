@@ -42,7 +42,7 @@ def flame(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> list[Fl
         for node in new.nodes
     ]
     totals_before = new.with_callees(own_before)
-    least = max(1, _NARROWEST * sum(node.own for node in new.nodes))
+    least = max(1, _NARROWEST * new.total)
     callees = defaultdict(list)
     for index, node in sorted(enumerate(new.nodes), key=lambda item: item[1].name):
         if totals[index] >= least:

@@ -30,6 +30,7 @@ class CallTree:
     def __init__(self, details: Mapping[str, Any] | None) -> None:
         profile = (details or {}).get("profile", {})
         self.nodes = [Node(*row) for row in profile.get("functions", ())]
+        self.total = sum(node.own for node in self.nodes)
         #: None when no function was left out.
         self.cut: int | None = profile.get("function_cut")
         self.functions: dict[str, Function] = {}

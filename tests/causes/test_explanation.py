@@ -74,6 +74,12 @@ def test_a_lost_cache_is_laid_where_the_extra_calls_start():
     assert why(before, after)[1] == "  +10,560  rate  (calls 4 -> 100, from test)"
 
 
+def test_an_edited_coroutine_comes_before_the_event_loop_that_it_keeps_busy():
+    before = profile("loop 10 1000", "loop/fetch 10 100")
+    after = profile("loop 20 2000", "loop/fetch* 20 200")
+    assert [line.split()[1] for line in why(before, after)[1:]] == ["fetch", "loop"]
+
+
 def test_a_renamed_helper_is_not_a_regression():
     before = profile("a 1 10", "a/old 1 9000", "b 1 100")
     after = profile("a* 1 10", "a/new 1 9000", "b 1 600")

@@ -147,6 +147,14 @@ def test_only_the_code_under_test_is_shown(engine):
     assert not [row for row in rows if row[1].startswith("pytest_perfidious")]
 
 
+def test_comprehensions_are_part_of_their_function(engine):
+    def work():
+        return sum(n for n in [add(n, 1) for n in {n: n for n in range(9)}])
+
+    found = functions(engine, work)
+    assert {name: each.calls for name, each in found.items() if each.calls} == {"work": 1, "add": 9}
+
+
 def test_coroutines_and_threads_are_followed(engine):
     async def task():
         await asyncio.sleep(0)

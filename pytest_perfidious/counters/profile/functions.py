@@ -8,7 +8,7 @@ from collections import defaultdict
 from functools import cache
 from inspect import CO_OPTIMIZED
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_perfidious._native.profile import lib
 from pytest_perfidious.causes.names import OUR_FUNCTIONS, function_name, module_name
@@ -19,6 +19,15 @@ from pytest_perfidious.counters.profile.overhead import Overhead, counted_nodes
 _HELPERS = ("contextlib:", "threading:")
 #: Switching on and off costs one of our frames less than this. More is a C function under test.
 _SWITCHING = 2000
+#: These are part of the function that they are written in, whichever Python runs them.
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+
+
+class _Code(NamedTuple):
+    name: str
+    digest: int
+    #: The addresses of its comprehensions.
+    parts: frozenset[int]
 
 
 def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
@@ -37,7 +46,7 @@ def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
     own: defaultdict[int, int] = defaultdict(int)
     digests = defaultdict(set)
     for index, node in sorted(nodes.items()):
-        name, digest = _describe(node.code) if index else ("<caller>", 0)
+        name, digest, _ = _describe(node.code)
         caller = node.caller.index if index else None
         chain = NO_CALLER if caller is None else chains[caller]
         cost = overhead.own(node.counts)
@@ -45,6 +54,8 @@ def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
             ours.add(index)
             if not node.counts.calls and cost > _SWITCHING * periods:
                 own[chain] += cost
+        elif index and node.code in _describe(node.caller.code).parts:
+            own[chain] += cost
         else:
             chain = links.setdefault((chain, name), len(links))
             calls[chain] += node.counts.calls
@@ -64,14 +75,21 @@ def function_rows(overhead: Overhead, periods: int) -> list[list[Any]]:
 
 
 @cache
-def _describe(node_code: int) -> tuple[str, int]:
-    """The name and the digest of the code object at this address, which the tree keeps alive."""
+def _describe(address: int) -> _Code:
+    """Describes the code object at this address, which the tree keeps alive."""
+    if not address:
+        return _Code("<caller>", 0, frozenset())
     found: list[CodeType] = []
-    lib.profile_append_code(node_code, id(found))
+    lib.profile_append_code(address, id(found))
     [code] = found
     name = getattr(code, "co_qualname", None)
     name = name or _methods(module_name(code.co_filename)).get(code, code.co_name)
-    return function_name(code.co_filename, name), _digest(code)
+    parts = frozenset(map(id, filter(_is_comprehension, code.co_consts)))
+    return _Code(function_name(code.co_filename, name), _digest(code), parts)
+
+
+def _is_comprehension(constant: object) -> bool:
+    return isinstance(constant, CodeType) and constant.co_name in _COMPREHENSIONS
 
 
 @cache
@@ -95,7 +113,7 @@ def _digest(code: CodeType) -> int:
 
 def _constant(value: object) -> object:
     if isinstance(value, CodeType):
-        return value.co_name
+        return _digest(value) if _is_comprehension(value) else value.co_name
     if isinstance(value, frozenset):
         return sorted(ascii(_constant(member)) for member in value)
     if isinstance(value, tuple):
