@@ -135,9 +135,11 @@ class _Track:
         deadline = monotonic_ns()
         try:
             while True:
-                # Deadlines do not drift, and those that have been missed are not made up for.
+                # Deadlines do not drift. One that is missed, or that follows a late sample too
+                # closely to give a steady rate, is passed over.
                 now = monotonic_ns()
-                deadline += ((now - deadline) // self._period + 1) * self._period
+                earliest = now + self._period // 2
+                deadline += ((earliest - deadline) // self._period + 1) * self._period
                 if self._stop.wait((deadline - now) / NANOSECONDS):
                     break
                 self._take(monotonic_ns)
@@ -230,12 +232,13 @@ class Sampler(Counter):
     def disable(self) -> None:
         if (start := self._start) is None:
             return
-        self._start, end = None, monotonic_ns()
+        self._start = None
         samples: dict[str, list[Sample]] = {}
         failures = dict(self._unopened)
         for track in reversed(self._tracks):
             track.stop_sampling()
             track.counter.disable()
+        end = monotonic_ns()
         for track in self._tracks:
             taken, failed = track.drain(end)
             samples.update(taken)
