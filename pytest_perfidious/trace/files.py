@@ -70,7 +70,7 @@ class FilePool:
         file = self._open.pop(path, None)
         if file is None and len(self._open) >= self._limit:
             self._open.pop(next(iter(self._open))).close()
-        file = self._open[path] = file or path.open("rb", buffering=0)
+        file = self._open[path] = file or path.open("rb")
         file.seek(offset)
         data = file.read(size)
         if not data:

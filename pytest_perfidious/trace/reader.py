@@ -143,7 +143,8 @@ class Reader:
         self,
         path: str | os.PathLike[str],
         *,
-        buffer_size: int = 8 * 1024,
+        # Small is fast: records that are used soon after they are made escape the collector.
+        buffer_size: int = 2 * 1024,
         zbuffer_size: int = 16 * 1024,
         max_open_files: int = 50,
     ) -> None:

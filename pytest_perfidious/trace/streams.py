@@ -117,7 +117,8 @@ class Stream:
                                 meanings, line, (type(record), record.function, record.source)
                             )
                         elif isinstance(record, r.CounterValue):
-                            keyword = b"VALUE" if b"VALUE" in line else b"V"
+                            if keyword != (used := b"VALUE" if b"VALUE" in line else b"V"):
+                                keyword, counters = used, {}
                             _remember(counters, line.partition(keyword)[0], record.counter)
             except ValueError as error:
                 place = offset + skipped + text.find(b"\n%s\n" % line)

@@ -195,3 +195,12 @@ def test_a_new_trace_replaces_the_old_one_only_when_it_is_whole(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         *("t.0.def.z", "t.1.events.z", "t.1.notes", "t.1.snaps.z", "t.1.stats.z", "t.otf")
     ]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_typed_trace_may_mix_the_formats_and_have_empty_lines(tmp_path, newline):
+    lines = ["5", "*1", "COUNTER 1 VALUE a", "", "CNT1Vb", "COUNTER 1 VALUE c", "ENTER 2 ", ""]
+    for part, text in [("otf", "1:1\n"), ("0.def", "DTR1\n"), ("1.events", "\n".join(lines))]:
+        (tmp_path / f"t.{part}").write_text(text, newline=newline)
+    values = [r.CounterValue(5, 1, 1, value) for value in (10, 11, 12)]
+    assert read_all(tmp_path / "t")["events"] == [*values, r.Enter(5, 1, 2)]
