@@ -31,12 +31,12 @@ PARENT, STEPPED, TRANSLATED, CANNOT_TRACE = range(4)
 @isolated
 def test_a_known_loop_reads_exactly(native, others):
     found = growth(native.mixed, EXACT + others)
-    assert [found[name] for name in EXACT] == [7, 3, 2, 2]
+    assert [found[name] for name in EXACT] == [8, 3, 2, 2]
 
 
 @isolated
 def test_each_kind_of_event_alone_reads_the_same(native):
-    assert [growth(native.mixed, [name])[name] for name in EXACT] == [7, 3, 2, 2]
+    assert [growth(native.mixed, [name])[name] for name in EXACT] == [8, 3, 2, 2]
 
 
 def raising():

@@ -146,6 +146,8 @@ static void decode_sve(uint32_t word, struct instruction *out) {
     mention(out, RT);
     mention(out, RN);
     mention(out, RM);
+    /* PSEL names one of W12 to W15 in two bits. */
+    if (matches(word, 0xff20c000, 0x25204000)) out->arch.mentions |= 1U << (12 + field(word, 16, 2));
     if (!bit(word, 31) || is_sve_prefetch(word)) return;
     int group = field(word, 29, 2), mode = field(word, 13, 3);
     bool is_store = group == 3, is_contiguous_load = group == 1;

@@ -16,10 +16,11 @@ class Level:
     name: str
     #: The flags of /proc/cpuinfo that it needs.
     flags: str
-    #: glibc's names for features to hide and, without a minus, for preferences to assume.
+    #: On x86, glibc's names for features to hide and, without a minus, for preferences to assume.
+    #: On Arm, the CPU that it is to tune for.
     glibc: str
     openblas: str
-    #: The CPUID bits that OpenSSL is to see, which name no vendor.
+    #: The feature bits that OpenSSL is to see, which name no vendor.
     openssl: str
     #: A pattern for NumPy's names of the features above this level.
     above_in_numpy: str
@@ -53,6 +54,14 @@ _X86_LEVELS = (
         ".*",
     ),
 )
+
+_ARM_LEVELS = (
+    Level("armv8-crypto", "aes pmull sha1 sha2", "generic", "ARMV8", "0x3d", "ASIMD.+|SVE.*"),
+    Level("armv8", "", "generic", "ARMV8", "0x1", "ASIMD.+|SVE.*"),
+)
+# glibc and the compilers' own libraries choose code by these flags, and no variable hides them.
+_ARM_UNPINNED_FLAGS = ("atomics", "mops", "mte", "sve")
+_PR_SVE_GET_VL = 51
 
 # glibc ignores the names that it does not know. Those with _Usable are from before 2.33.
 _GLIBC_HWCAPS = (
@@ -96,15 +105,26 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(flags.partition(":")[2].split())
 
 
-def _x86_level() -> Level | None:
-    if os.uname().machine != "x86_64":
-        return None
-    return next(level for level in _X86_LEVELS if cpu_flags() >= set(level.flags.split()))
+def _level() -> Level:
+    levels = _X86_LEVELS if os.uname().machine == "x86_64" else _ARM_LEVELS
+    return next(level for level in levels if cpu_flags() >= set(level.flags.split()))
+
+
+def _sve_bits() -> int:
+    import ctypes
+
+    return 8 * (int(ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, 0, 0, 0, 0)) & 0xFFFF)
 
 
 def level() -> str:
-    found = _x86_level()
-    return found.name if found else os.uname().machine
+    """The pinned level, and then whatever cannot be pinned and yet changes counts."""
+    parts = [_level().name]
+    if _level() in _ARM_LEVELS:
+        flags = [flag for flag in _ARM_UNPINNED_FLAGS if flag in cpu_flags()]
+        parts += [f"sve{_sve_bits()}" if flag == "sve" else flag for flag in flags]
+        if mmap.PAGESIZE != 4096:
+            parts.append(f"{mmap.PAGESIZE // 1024}k-pages")
+    return "+".join(parts)
 
 
 def numpy_dispatch(member: bytes) -> list[str]:
@@ -132,22 +152,23 @@ def _numpy_features_above(level: Level) -> str | None:
         return None
     return " ".join(
         name
-        for name in numpy_dispatch(b"AVX512")
+        for name in numpy_dispatch(b"AVX512" if level in _X86_LEVELS else b"ASIMDFHM")
         if re.fullmatch(level.above_in_numpy, name)
         and _NUMPY_FLAGS.get(name, name.lower()) in cpu_flags()
     )
 
 
 def variables() -> dict[str, str | None]:
-    level = _x86_level()
-    if level is None:
-        return {}
-    tunables = {"hwcaps": f"{_GLIBC_HWCAPS},{level.glibc}"}
-    tunables |= {name: hex(size) for name, size in _GLIBC_SIZES.items()}
+    level = _level()
+    if level in _X86_LEVELS:
+        tunables = {"hwcaps": f"{_GLIBC_HWCAPS},{level.glibc}"}
+        tunables |= {name: hex(size) for name, size in _GLIBC_SIZES.items()}
+    else:
+        tunables = {"name": level.glibc}
     return {
         "GLIBC_TUNABLES": ":".join(f"glibc.cpu.{name}={value}" for name, value in tunables.items()),
         "NPY_DISABLE_CPU_FEATURES": _numpy_features_above(level) or None,
         "NPY_ENABLE_CPU_FEATURES": None,
         "OPENBLAS_CORETYPE": level.openblas,
-        "OPENSSL_ia32cap": level.openssl,
+        "OPENSSL_ia32cap" if level in _X86_LEVELS else "OPENSSL_armcap": level.openssl,
     }

@@ -12,11 +12,12 @@ function spin
     jnz 1b
     ret
 
-/* A round is 7 instructions, of which 3 branch, 2 load and 2 store. */
+/* A round is 8 instructions, of which 3 branch, 2 load and 2 store. */
 function mixed
 1:  push %rdi
     call 2f
     pop %rdi
+    nop
     nop
     dec %rdi
     jnz 1b
