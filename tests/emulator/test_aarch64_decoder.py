@@ -1,4 +1,4 @@
-"""The aarch64 decoder against GNU objdump, on seeded random instructions. It runs on any machine."""
+"""The aarch64 decoder against GNU objdump, on seeded random instructions, on any machine."""
 
 import ctypes
 import random
@@ -124,7 +124,8 @@ def test_exclusives(accepted):
     assert_none(
         found
         for found in accepted
-        if expected(found.name) != (found.facts.form if found.facts.form in forms.values() else None)
+        if expected(found.name)
+        != (found.facts.form if found.facts.form in forms.values() else None)
     )
 
 

@@ -77,4 +77,6 @@ def test_instructions_equal_the_pmus(names, workload):
     print(native, emulated)
     assert native > 100_000
     # Silicon adds a few for each interrupt and fault. The lab's PMU is exact.
-    assert emulated == (native if "PMU_LAB_SHIFT" in os.environ else pytest.approx(native, rel=0.002))
+    assert emulated == (
+        native if "PMU_LAB_SHIFT" in os.environ else pytest.approx(native, rel=0.002)
+    )

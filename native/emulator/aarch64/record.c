@@ -44,13 +44,19 @@ static void emit_span(struct builder *builder, uint32_t word, int place, bool st
     emit_record_of_kind(builder, emit_read(builder, register_at(word, RN), SCRATCH), RECORD_SPAN);
 }
 
+/* It always hits. Pushes, and the saving and loading of return addresses, keep it in the cache. */
+static bool is_stack_top(const struct arch_instruction *arm) {
+    return arm->base == SP && arm->index == NO_REGISTER && !arm->vectors &&
+           (uint32_t)arm->displacement < 1 << LINE_SHIFT && !bit(arm->mentions, X30);
+}
+
 void arch_emit_access_records(struct builder *builder, const struct instruction *instruction) {
     const struct arch_instruction *arm = &instruction->arch;
     if (!instruction->loads && !instruction->stores) return;
     if (arm->form == BLOCK_COPY) emit_span(builder, arm->word, RM, false);
     if (arm->form == BLOCK_COPY || arm->form == BLOCK_FILL) emit_span(builder, arm->word, RT, true);
     else if (arm->form == LITERAL) arch_emit_record(builder, instruction->target);
-    else if (arm->base != NO_REGISTER)
+    else if (arm->base != NO_REGISTER && !is_stack_top(arm))
         emit_access(builder, emit_effective_address(builder, arm), !instruction->loads);
 }
 
