@@ -37,6 +37,8 @@ class UsageCounter(Counter):
         self._totals: Tally[str] = Tally()
         self._start: Tally[str] | None = None
         self._saw_children = False
+        # The first snapshot touches fresh pages, after it has read the count of faults.
+        _snapshot()
 
     def enable(self) -> None:
         with self._lock:
