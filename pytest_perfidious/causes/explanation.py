@@ -73,6 +73,8 @@ def _changed_functions(before: Mapping[str, Any], after: Mapping[str, Any]) -> I
 
     def calls(name: str) -> str:
         was = old.calls(name)
+        if not was and not new.calls(name):
+            return "running when counting began"
         return f"calls {'?' if was is None else format(was, ',')} -> {new.calls(name):,}"
 
     found = {suspect.name: suspect for suspect in suspects(old, new)}
