@@ -1,4 +1,4 @@
-"""Runtimes that switch stacks, unwind, generate code or handle faults behave as they do natively."""
+"""Runtimes that switch stacks, unwind, generate code or handle faults behave as natively."""
 
 import subprocess
 
