@@ -1,4 +1,5 @@
 /* The pool of contexts, the process's totals, and the one lock. */
+#include <limits.h>
 #include <signal.h>
 
 #include "arch.h"
@@ -183,5 +184,5 @@ void notice_native_fork(void) {
     locked = false;
     process.ancestor_count = 0;
     process.inherited_features = 0;
-    become_child(-1);
+    become_child(LONG_MIN);
 }

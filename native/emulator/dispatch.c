@@ -3,6 +3,8 @@
 
 /* Each rewriting of code lengthens a chain of checks, until a flush clears them all. */
 enum { REWRITES_BEFORE_FLUSH = 1024 };
+/* MADV_POPULATE_WRITE, which older headers lack. */
+enum { POPULATE_WRITE = 23 };
 
 void settle(struct context *context, struct pending pending, int sign) {
     for (int tally = 0; tally < TALLY_KINDS; tally++)
@@ -17,9 +19,13 @@ void drain(struct context *context) {
 }
 
 static void empty_model(struct context *context) {
-    size_t size = (uint8_t *)context->buckets - (uint8_t *)&context->model;
-    if (context->model.now && failed(KERNEL(SYS_madvise, &context->model, size, MADV_DONTNEED)))
-        memset(&context->model, 0, sizeof context->model);
+    /* Far cheaper than two faults a page, where the kernel has it. */
+    KERNEL(SYS_madvise, &context->model, sizeof context->model, POPULATE_WRITE);
+    if (context->model.now) {
+        volatile uint64_t *words = (uint64_t *)&context->model;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < sizeof context->model / sizeof *words; i++) words[i] = 0;
+    }
     context->model_epoch = process.model_epoch;
 }
 
@@ -78,7 +84,8 @@ static void arrive(struct context *context, enum arrival arrival, struct exit *e
     } while (context->stale);
     if (exit) link_exit(context, exit, block);
     if (arrival != BY_JUMP) block = find_block(context, block->pc, BY_JUMP);
-    if (context->model_epoch != process.model_epoch) empty_model(context);
+    if (context->features & RECORDING && context->model_epoch != process.model_epoch)
+        empty_model(context);
     settle(context, block->pending, -1);
     choose_stack(context);
     arch_aim_at_code(context, block->code);

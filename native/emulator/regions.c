@@ -13,6 +13,9 @@ static struct table {
     struct region regions[MAX_REGIONS];
 } tables[2], *known = tables;
 
+/* User-mode QEMU 7 lists most code as only readable, our own included. */
+static bool hides_code;
+
 static const struct region *search(const struct region *regions, int count, uint64_t pc) {
     for (int i = 0; i < count; i++)
         if (regions[i].start <= pc && pc < regions[i].end) return &regions[i];
@@ -66,7 +69,7 @@ static void add_line(struct table *table, const char *line) {
     region.start = take_number(&line, 16);
     region.end = take_number(&line, 16);
     const char *access = line;
-    if (access[0] != 'r' || access[2] != 'x' || table->count == MAX_REGIONS) return;
+    if (access[0] != 'r' || (access[2] != 'x' && !hides_code) || table->count == MAX_REGIONS) return;
     line += sizeof "rwxp";
     region.offset = take_number(&line, 16);
     take_number(&line, 16);
@@ -102,12 +105,16 @@ static bool read_table(struct table *table) {
         }
     }
     KERNEL(SYS_close, file);
-    return size == 0 && table->count;
+    return size == 0;
 }
 
 bool read_regions(void) {
     struct table *fresh = known == tables ? tables + 1 : tables;
     if (!read_table(fresh)) return false;
+    if (!hides_code && !search(fresh->regions, fresh->count, (uint64_t)read_regions)) {
+        hides_code = true;
+        return read_regions();
+    }
     known = fresh;
     for (struct context *context = process.contexts; context; context = context->next)
         for (uint32_t i = 0; i < context->region_count; i++)

@@ -60,17 +60,18 @@ def test_random_branches_miss_half_the_time_and_steady_ones_never(native):
 
 
 PROGRAM = """
-import ctypes, json, sys
+import ctypes, sys, zlib
 scatter = ctypes.CDLL(sys.argv[1]).scatter
 table = (ctypes.c_long * (1 << 21))()
-text = "[%s0]" % ('{"key": 1234, "text": "abcdefghijklmnopqrstuvwxyz"},' * 12_000)
+numbers = list(range(100_000))
 body = {
     "nothing": lambda: None,
-    "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 1_000_000))),
-    "json": lambda: json.dumps(json.loads(text)),
+    "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 500_000))),
+    "python": lambda: (sum(numbers), max(numbers), zlib.crc32(table)),
 }[sys.argv[2]]
 """
 OURS = """
+import json
 from pytest_perfidious.counters.emulated import EmulatedEngine
 engine = EmulatedEngine()
 counter = engine.open(engine.events())
@@ -91,7 +92,7 @@ def cachegrind(native, workload, folder):
 
 def test_data_cache_misses_agree_with_cachegrind(native, tmp_path):
     start_up = cachegrind(native, "nothing", tmp_path)
-    for workload in ("scatter", "json"):
+    for workload in ("scatter", "python"):
         theirs = {k: v - start_up[k] for k, v in cachegrind(native, workload, tmp_path).items()}
         code = f"import gc; gc.disable(){PROGRAM}{OURS}"
         ours = json.loads(python(code, native.path, workload, env=pinned()))
