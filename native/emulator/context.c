@@ -16,7 +16,9 @@ uint64_t block_signals(void) {
     return mask;
 }
 
-void set_signal_mask(uint64_t mask) { KERNEL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask); }
+void set_signal_mask(uint64_t mask) {
+    KERNEL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
+}
 
 uint64_t lock(void) {
     uint64_t mask = block_signals();

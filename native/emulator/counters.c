@@ -25,7 +25,8 @@ static void set_open(struct counter *counter, bool open) {
     int step = open ? 1 : -1;
     counter->open = open;
     process.open_counters += step;
-    for (int bit = 0; bit < FEATURE_BITS; bit++) users[bit] += counter->features >> bit & 1 ? step : 0;
+    for (int bit = 0; bit < FEATURE_BITS; bit++)
+        users[bit] += counter->features >> bit & 1 ? step : 0;
     update_features();
 }
 
@@ -89,13 +90,13 @@ uint64_t enable_counter(struct context *caller, void *argument) {
 }
 
 /* Defines a service that runs its body under the lock. */
-#define LOCKED_SERVICE(name, parameter)                              \
-    static uint64_t name##_locked(struct context *caller, parameter); \
-    uint64_t name(struct context *caller, void *argument) {          \
+#define LOCKED_SERVICE(name, parameter)                                   \
+    static uint64_t name##_locked(struct context *caller, parameter);     \
+    uint64_t name(struct context *caller, void *argument) {               \
         uint64_t mask = lock(), result = name##_locked(caller, argument); \
-        unlock(mask);                                                \
-        return result;                                               \
-    }                                                                \
+        unlock(mask);                                                     \
+        return result;                                                    \
+    }                                                                     \
     static uint64_t name##_locked(__attribute__((unused)) struct context *caller, parameter)
 
 LOCKED_SERVICE(disable_counter, struct counter *counter) {

@@ -25,7 +25,8 @@ enum {
     MAX_ANCESTORS = 32,
 };
 
-/* Work that is done but not yet added to the tallies. It is a constant of each place in the code. */
+/* Work that is done but not yet added to the tallies. It is a constant of each place in the code.
+ */
 struct pending {
     int16_t of[TALLY_KINDS];
 };

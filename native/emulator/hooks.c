@@ -35,7 +35,8 @@ static void write_hook(struct hook *hook, bool install) {
     const struct region *region = known_region(pc) ?: read_regions() ? known_region(pc) : NULL;
     if (!region || region->trust != STABLE) return;
     uint64_t size = region->end - region->start;
-    if (failed(KERNEL(SYS_mprotect, region->start, size, PROT_READ | PROT_WRITE | PROT_EXEC))) return;
+    if (failed(KERNEL(SYS_mprotect, region->start, size, PROT_READ | PROT_WRITE | PROT_EXEC)))
+        return;
     if (install) arch_write_hook(hook->function);
     else memcpy(hook->function, hook->saved, HOOK_LENGTH);
     arch_sync_code(hook->function, hook->function + HOOK_LENGTH);

@@ -69,7 +69,8 @@ static void add_line(struct table *table, const char *line) {
     region.start = take_number(&line, 16);
     region.end = take_number(&line, 16);
     const char *access = line;
-    if (access[0] != 'r' || (access[2] != 'x' && !hides_code) || table->count == MAX_REGIONS) return;
+    if (access[0] != 'r' || (access[2] != 'x' && !hides_code) || table->count == MAX_REGIONS)
+        return;
     line += sizeof "rwxp";
     region.offset = take_number(&line, 16);
     take_number(&line, 16);
@@ -163,7 +164,8 @@ static bool is_patched(long pagemap, const struct region *region) {
     uint64_t size = getpagesize();
     for (uint64_t page = region->start / size, end = region->end / size; page < end;) {
         uint64_t wanted = end - page < LENGTH(pages) ? end - page : LENGTH(pages);
-        long got = KERNEL(SYS_pread64, pagemap, pages, wanted * sizeof *pages, page * sizeof *pages);
+        long got =
+            KERNEL(SYS_pread64, pagemap, pages, wanted * sizeof *pages, page * sizeof *pages);
         if (got < (long)sizeof *pages) return false;
         for (uint64_t i = 0; i < got / sizeof *pages; i++, page++)
             if (pages[i] & (present | swapped) && !(pages[i] & of_file) &&

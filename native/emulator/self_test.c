@@ -1,4 +1,5 @@
-/* Counts a known loop in a child, so that a machine that cannot run translations loses only that. */
+/* Counts a known loop in a child, so that a machine that cannot run translations loses only that.
+ */
 #include <sys/resource.h>
 #include <signal.h>
 #include <sys/wait.h>

@@ -18,13 +18,15 @@ struct kernel_action {
 static struct kernel_action actions[LAST_SIGNAL + 1];
 static uint64_t wrapped;
 
-static long exchange_action(int signal, const struct kernel_action *new, struct kernel_action *old) {
+static long exchange_action(int signal, const struct kernel_action *new,
+                            struct kernel_action *old) {
     return KERNEL(SYS_rt_sigaction, signal, new, old, sizeof(uint64_t));
 }
 
 static void wrap(int signal) {
     struct kernel_action action = {0};
-    if (failed(exchange_action(signal, NULL, &action)) || action.handler <= (uint64_t)SIG_IGN) return;
+    if (failed(exchange_action(signal, NULL, &action)) || action.handler <= (uint64_t)SIG_IGN)
+        return;
     wrapped |= 1ULL << (signal - 1);
     if (action.handler == (uint64_t)arch_signal_entry) return;
     actions[signal] = action;
@@ -83,7 +85,8 @@ static bool recover(struct context *context, int signal, siginfo_t *info, uconte
         return false;
     }
     bool names_code = signal == SIGILL || signal == SIGFPE || signal == SIGTRAP || signal == SIGSYS;
-    if (names_code && info->si_code > 0 && info->si_addr == (void *)host) info->si_addr = (void *)*pc;
+    if (names_code && info->si_code > 0 && info->si_addr == (void *)host)
+        info->si_addr = (void *)*pc;
     return true;
 }
 

@@ -46,7 +46,8 @@ static void find_strangers(struct counter *counter) {
             struct directory_entry *entry = (struct directory_entry *)(entries + at);
             at += entry->length;
             long thread = 0;
-            for (char *digit = entry->name; *digit >= '0'; digit++) thread = thread * 10 + *digit - '0';
+            for (char *digit = entry->name; *digit >= '0'; digit++)
+                thread = thread * 10 + *digit - '0';
             if (thread && thread != self && !context_of(thread) && !has_ended(thread))
                 start_watching(counter, thread);
         }
@@ -57,13 +58,15 @@ static void find_strangers(struct counter *counter) {
 void watch_strangers(struct counter *counter, bool starting) {
     if (starting) find_strangers(counter);
     if (!counter->stranger_count) return;
-    int64_t unfollowed = unfollowed_time(), unexplained = unfollowed - counter->last_unfollowed_time;
+    int64_t unfollowed = unfollowed_time(),
+            unexplained = unfollowed - counter->last_unfollowed_time;
     counter->last_unfollowed_time = unfollowed;
     struct stranger *ended = NULL;
     for (int i = 0; !starting && i < counter->stranger_count; i++) {
         struct stranger *stranger = &counter->strangers[i];
         if (stranger->clock == GONE) continue;
-        int64_t now = thread_time(stranger->thread), worked = now == GONE ? 0 : now - stranger->clock;
+        int64_t now = thread_time(stranger->thread),
+                worked = now == GONE ? 0 : now - stranger->clock;
         if (now == GONE) ended = stranger;
         stranger->worked += worked;
         stranger->clock = now;

@@ -325,7 +325,8 @@ static void emit_trace(struct trace *trace, uint64_t start) {
             return emit_jump_to(trace, pc);
         }
         bool is_call = instruction.flow == FLOW_CALL || instruction.flow == FLOW_INDIRECT_CALL;
-        if (is_call && !at_start && !claim_call(trace, &instruction)) return emit_jump_to(trace, pc);
+        if (is_call && !at_start && !claim_call(trace, &instruction))
+            return emit_jump_to(trace, pc);
         if (changing && instruction.bytes == (const uint8_t *)pc) {
             prepare_to_leave(trace);
             add_exit(builder, arch_emit_change_check(builder, &instruction), TO_RETRANSLATE, pc);

@@ -1,4 +1,5 @@
-/* Named helpers for the few host instructions that we emit. None changes the flags unless it says. */
+/* Named helpers for the few host instructions that we emit. None changes the flags unless it says.
+ */
 #pragma once
 #include "arch.h"
 
@@ -104,8 +105,13 @@ static inline void emit_load(struct builder *builder, int reg, struct address fr
 }
 
 /* Zero-extends 1, 2, 4 or 8 bytes. */
-static inline void emit_load_sized(struct builder *builder, int reg, struct address from, int size) {
-    emit_with_memory(builder, size == 8, size >= 4 ? 0x8b : size == 2 ? 0x0fb7 : 0x0fb6, reg, from, 0);
+static inline void emit_load_sized(struct builder *builder, int reg, struct address from,
+                                   int size) {
+    emit_with_memory(builder, size == 8,
+                     size >= 4   ? 0x8b
+                     : size == 2 ? 0x0fb7
+                                 : 0x0fb6,
+                     reg, from, 0);
 }
 
 static inline void emit_store(struct builder *builder, struct address to, int reg) {
@@ -231,7 +237,9 @@ static inline uint8_t *emit_short(struct builder *builder, uint8_t opcode) {
 }
 
 static inline uint8_t *emit_skip(struct builder *builder) { return emit_short(builder, 0xeb); }
-static inline uint8_t *emit_skip_if_rcx_zero(struct builder *builder) { return emit_short(builder, 0xe3); }
+static inline uint8_t *emit_skip_if_rcx_zero(struct builder *builder) {
+    return emit_short(builder, 0xe3);
+}
 static inline void land(struct builder *builder, uint8_t *skip) { skip[-1] = builder->code - skip; }
 
 static inline struct address home(const struct builder *builder, int reg) {

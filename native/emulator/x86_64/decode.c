@@ -72,7 +72,8 @@ static uint8_t take_prefixes(struct reader *reader, struct arch_instruction *x86
         if (byte == 0x66) x86->narrow = true;
         else if (byte == 0x67) x86->short_address = true;
         else if (byte == 0x64 || byte == 0x65) x86->segment = byte;
-        else if (byte == 0xf2 || byte == 0xf3) reader->prefix = byte == 0xf3 ? PREFIX_F3 : PREFIX_F2;
+        else if (byte == 0xf2 || byte == 0xf3)
+            reader->prefix = byte == 0xf3 ? PREFIX_F3 : PREFIX_F2;
         else if ((byte & 0xf0) != 0x40 && (byte & 0xe7) != 0x26 && byte != 0xf0) {
             apply_rex(reader, x86, rex);
             x86->repeats = reader->prefix;
@@ -101,9 +102,15 @@ static bool take_vector_prefix(struct reader *reader, struct arch_instruction *x
     return second & 4 && x86->map >= MAP_0F && x86->map <= MAP_6 && x86->map != 4;
 }
 
+static bool is_among(uint8_t opcode, const char *opcodes) {
+    for (; *opcodes; opcodes++)
+        if ((uint8_t)*opcodes == opcode) return true;
+    return false;
+}
+
 static bool has_vector_index(const struct reader *reader, const struct arch_instruction *x86) {
     return reader->encoding != LEGACY && x86->map == MAP_0F38 &&
-           ((x86->opcode & 0xfc) == 0x90 || (x86->opcode & 0xfc) == 0xa0 || x86->opcode >> 1 == 0x63);
+           is_among(x86->opcode, "\x90\x91\x92\x93\xa0\xa1\xa2\xa3\xc6\xc7");
 }
 
 static void take_modrm(struct reader *reader, struct arch_instruction *x86, bool registers_only) {
@@ -127,12 +134,6 @@ static void take_modrm(struct reader *reader, struct arch_instruction *x86, bool
     /* Right for whole vectors and broadcasts. Only the cache model uses the result. */
     if (mod == 1 && reader->encoding == EVEX)
         x86->displacement *= reader->broadcasts ? 4 << x86->wide : reader->vector_bytes;
-}
-
-static bool is_among(uint8_t opcode, const char *opcodes) {
-    for (; *opcodes; opcodes++)
-        if ((uint8_t)*opcodes == opcode) return true;
-    return false;
 }
 
 static char group_operand(const struct reader *reader, const struct arch_instruction *x86) {
@@ -180,10 +181,12 @@ static int immediate_size(const struct reader *reader, const struct arch_instruc
     char kind = x86->map == MAP_0F3A || x86->map == XOP_8 ? 'b' : x86->map == XOP_A ? 'd' : '.';
     if (x86->map == ONE_BYTE) {
         kind = one_byte_immediates[x86->opcode];
-        if (x86->opcode >> 1 == 0x7b && reader->reg < 2) kind = x86->opcode & 1 ? 'z' : 'b'; /* test */
+        /* test, alone in its group. */
+        if (is_among(x86->opcode, "\xf6\xf7") && reader->reg < 2) kind = "bz"[x86->opcode & 1];
     } else if (x86->map == MAP_0F) {
         kind = two_byte_immediates[x86->opcode];
-        if (x86->opcode == 0x78 && reader->encoding == LEGACY && reader->prefix) kind = 'w'; /* SSE4a */
+        /* extrq and insertq. */
+        if (x86->opcode == 0x78 && reader->encoding == LEGACY && reader->prefix) kind = 'w';
     }
     switch (kind) {
     case 'b': return 1;
@@ -244,7 +247,8 @@ static enum flow one_byte_flow(const struct reader *reader, struct arch_instruct
     case 0xff:
         if (reader->reg == 2 || reader->reg == 6) x86->stack_use = STORES;
         if (reader->reg == 3 || reader->reg == 5) return FLOW_UNSUPPORTED;
-        return reader->reg == 2 ? FLOW_INDIRECT_CALL : reader->reg == 4 ? FLOW_INDIRECT_JUMP : FLOW_PLAIN;
+        if (reader->reg == 2) return FLOW_INDIRECT_CALL;
+        return reader->reg == 4 ? FLOW_INDIRECT_JUMP : FLOW_PLAIN;
     default:
         return FLOW_PLAIN;
     }
@@ -269,7 +273,8 @@ static enum flow two_byte_flow(struct arch_instruction *x86) {
 /* Only the common instructions are told apart. For the rest, FLAGS_MAYBE_READ is always safe. */
 static enum flags_use flags_use(const struct reader *reader, const struct arch_instruction *x86) {
     uint8_t opcode = x86->opcode;
-    if (x86->map == MAP_0F && is_among(opcode, "\x10\x11\x1e\x1f\x28\x29\x57\x6f\x7f\xb6\xb7\xbe\xbf\xef"))
+    if (x86->map == MAP_0F &&
+        is_among(opcode, "\x10\x11\x1e\x1f\x28\x29\x57\x6f\x7f\xb6\xb7\xbe\xbf\xef"))
         return FLAGS_NOT_READ;
     if (x86->map != ONE_BYTE) return FLAGS_MAYBE_READ;
     switch (opcode) {
@@ -322,7 +327,7 @@ bool arch_decode(const uint8_t *bytes, size_t available, uint64_t pc, struct ins
     else if (x86->extends_base) x86->mentions |= 1 << (8 | (x86->opcode & 7));
     if (kind == 'g') kind = group_operand(&reader, x86);
     if (reader.has_memory)
-        x86->operand_use = kind == 'r' ? LOADS : kind == 'w' ? STORES : kind == 'm' ? LOADS | STORES : 0;
+        x86->operand_use = is_among(kind, "rm") * LOADS | is_among(kind, "wm") * STORES;
     x86->immediate_at = reader.at;
     int64_t immediate = take_signed(&reader, immediate_size(&reader, x86));
     if (reader.at > reader.available) return false;

@@ -207,7 +207,10 @@ void arch_emit_exit(struct builder *builder, uint32_t number) {
 }
 
 uint8_t *arch_emit_change_check(struct builder *builder, const struct instruction *instruction) {
-    int length = instruction->length, size = length >= 8 ? 8 : length >= 4 ? 4 : length >= 2 ? 2 : 1;
+    int length = instruction->length, size = length >= 8   ? 8
+                                             : length >= 4 ? 4
+                                             : length >= 2 ? 2
+                                                           : 1;
     borrow_scratch(builder);
     emit_spill(builder, RCX);
     /* Two overlapping loads cover any length, and read nothing outside the instruction. */

@@ -67,13 +67,15 @@ static void emit_ways_out(struct builder *builder) {
     arch->vacate = builder->code;
     emit_step(builder, RSP, -RED_ZONE);
     emit_push(builder, absolute(&context->registers.pc));
-    emit_store_number(builder, absolute((void *)&context->occupied), false, sizeof context->occupied);
+    emit_store_number(builder, absolute((void *)&context->occupied), false,
+                      sizeof context->occupied);
     emit_return(builder, RED_ZONE);
 }
 
 bool arch_init_context(struct context *context, int index) {
     size_t size = LOOKUPS * sizeof *context->arch.lookups;
-    uint64_t *lookups = map_memory(LOOKUPS_TOP - (index + 1) * size, size, MAP_PRIVATE | MAP_32BIT | MAP_POPULATE);
+    uint64_t *lookups =
+        map_memory(LOOKUPS_TOP - (index + 1) * size, size, MAP_PRIVATE | MAP_32BIT | MAP_POPULATE);
     if (!lookups) return false;
     if (!fits_32((int64_t)lookups + size)) {
         KERNEL(SYS_munmap, lookups, size);
@@ -132,7 +134,9 @@ enum interruption arch_interruption(const struct context *context, uint64_t host
     return offset == 0 ? BEFORE_SYSCALL : offset == SYSCALL_LENGTH ? AFTER_SYSCALL : IN_OTHER_CODE;
 }
 
-uint64_t *arch_frame_pc(ucontext_t *frame) { return (uint64_t *)&frame->uc_mcontext.gregs[REG_RIP]; }
+uint64_t *arch_frame_pc(ucontext_t *frame) {
+    return (uint64_t *)&frame->uc_mcontext.gregs[REG_RIP];
+}
 
 void arch_recover(struct context *context, const struct mark *mark, ucontext_t *frame) {
     static const uint8_t in_frame[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,

@@ -36,14 +36,17 @@ long map(long address, long protection) {
     return (long)mmap((void *)address, getpagesize(), protection, flags, -1, 0);
 }
 
-long protect(void *address, long protection) { return mprotect(address, getpagesize(), protection); }
+long protect(void *address, long protection) {
+    return mprotect(address, getpagesize(), protection);
+}
 
 static char *volatile shared_code;
 static volatile long asked, answer;
 
 static void *answer_without_system_calls(void *unused) {
     for (long served = 0; served < 2; served++) {
-        while (asked == served) {}
+        while (asked == served) {
+        }
         answer = call((void *)shared_code);
     }
     return unused;
@@ -70,7 +73,8 @@ long replace_under_thread(void) {
 static void handle(int signal, void (*handler)(int, siginfo_t *, void *)) {
     static char stack[1 << 16];
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, 0);
-    sigaction(signal, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_ONSTACK}, 0);
+    sigaction(signal,
+              &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_ONSTACK}, 0);
 }
 
 static void skip_load(int signal, siginfo_t *info, void *frame) {
@@ -188,7 +192,8 @@ long cancel_thread(void) {
 
 long share_memory_with_child(long rounds) {
     static char stack[1 << 16] __attribute__((aligned(16)));
-    pid_t child = clone((int (*)(void *))spin, stack + sizeof stack, CLONE_VM | SIGCHLD, (void *)rounds);
+    pid_t child =
+        clone((int (*)(void *))spin, stack + sizeof stack, CLONE_VM | SIGCHLD, (void *)rounds);
     return child > 0 && waitpid(child, 0, 0) == child;
 }
 
