@@ -70,8 +70,9 @@ class TimelineSource(Source):
             except PerfidiousError as error:
                 failures.update((event.name, str(error)) for event in fitting)
                 thread.end()
-        # The engine is switched on last and off first, so it counts little of the others' work.
-        tracks.sort(key=lambda track: track.source is self._catalogue.engine)
+        # Custom sources are switched on first and the engine last, to keep switching uncounted.
+        engine = self._catalogue.engine
+        tracks.sort(key=lambda t: (not isinstance(t.counter, Capture), t.source is engine))
         return Sampler(tracks, failures, self._period)
 
     def _groups(self, events: Sequence[Event]) -> list[tuple[Source, list[Event]]]:
@@ -196,6 +197,8 @@ class Sampler(Counter):
         self.sampling = Sampling(round(period * NANOSECONDS), events)
         self.periods: list[Period] = []
         self._tracks = tracks
+        self._counters = [track.counter for track in tracks]
+        self._built_in = [c for c in reversed(self._counters) if not isinstance(c, Capture)]
         self._unopened = failures
         self._recording = entities.Recording()
         self._first_entity = 0
@@ -225,17 +228,20 @@ class Sampler(Counter):
         entities.RECORDINGS.append(self._recording)
         self._start = monotonic_ns()
         for track in self._tracks:
-            track.counter.enable()
-        for track in self._tracks:
             track.start_sampling()
+        for counter in self._counters:
+            counter.enable()
 
     def disable(self) -> None:
         if (start := self._start) is None:
             return
+        # First, so that they do not count the wait for the samplers.
+        for counter in self._built_in:
+            counter.disable()
         self._start = None
         samples: dict[str, list[Sample]] = {}
         failures = dict(self._unopened)
-        for track in reversed(self._tracks):
+        for track in self._tracks:
             track.stop_sampling()
             track.counter.disable()
         end = monotonic_ns()
