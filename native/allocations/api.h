@@ -31,3 +31,6 @@ struct allocations tally_read(struct tally *tally);
 
 /* Append a site's file name and then its function's name to a Python list. */
 void site_append_names(const struct site *site, uintptr_t list);
+
+/* The native ids of the threads whose allocations are not counted. */
+void leave_out_threads(const int *ids, int count);

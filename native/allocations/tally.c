@@ -3,7 +3,9 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
 
+#include "../io/harness.h"
 #include "api.h"
 
 enum { FIRST_SLOTS = 1 << 10, SITE_SLOTS = 1 << 10 };
@@ -32,6 +34,7 @@ static struct tally *tallies;
 /* One domain passes large blocks on to another, and they must count once. */
 static _Thread_local bool inside;
 static _Thread_local bool reached;
+static _Thread_local int thread_id;
 
 static void take_lock(void)
 {
@@ -149,6 +152,10 @@ static void add_block(struct tally *tally, void *address, size_t size)
 
 static void note(void *freed, void *allocated, size_t size)
 {
+    if (!thread_id)
+        thread_id = syscall(SYS_gettid);
+    if (is_harness_thread(thread_id))
+        allocated = NULL;
     take_lock();
     for (struct tally *tally = tallies; tally; tally = tally->next) {
         if (freed)
@@ -304,4 +311,9 @@ void site_append_names(const struct site *site, uintptr_t list)
 {
     append_object(site->filename, list);
     append_object(site->name, list);
+}
+
+void leave_out_threads(const int *ids, int count)
+{
+    set_harness_threads(ids, count);
 }

@@ -54,3 +54,6 @@ struct totals ledger_unattributed(struct ledger *ledger);
 
 /* Route the calls of every library loaded so far through the hooks. They stay for good. */
 void hook_libraries(void);
+
+/* The native ids of the threads whose calls are not counted. */
+void leave_out_threads(const int *ids, int count);

@@ -10,9 +10,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "api.h"
+#include "harness.h"
 #include "naming.h"
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
@@ -172,6 +174,12 @@ static void take_off_totals(struct book *book, enum direction direction, uint64_
     ADD(*(direction == READING ? &totals->read_bytes : &totals->write_bytes), -(int64_t)bytes);
 }
 
+/* The id is not cached, because a thread-local variable's first use may call malloc. */
+static bool in_harness(void)
+{
+    return harness_thread_count && is_harness_thread(syscall(SYS_gettid));
+}
+
 bool any_ledger_enabled(void)
 {
     return LOAD(enabled_ledgers) > 0;
@@ -182,7 +190,8 @@ void record_descriptor(int fd, enum direction direction, bool in_totals, struct 
     EACH_LEDGER(ledger) {
         if (!begin_writing(ledger))
             continue;
-        count(find_descriptor(ledger->book, fd), direction, outcome);
+        if (!in_harness())
+            count(find_descriptor(ledger->book, fd), direction, outcome);
         /* The kernel counts a failure too, unless it never got as far as the file. */
         if (in_totals && outcome.error != EBADF)
             take_off_totals(ledger->book, direction, outcome.bytes);
@@ -192,6 +201,8 @@ void record_descriptor(int fd, enum direction direction, bool in_totals, struct 
 
 void record_path(int folder, const char *path, struct outcome outcome)
 {
+    if (in_harness())
+        return;
     char name[PATH_MAX] = NAMELESS;
     if (path && outcome.error != EFAULT)
         name_path(folder, path, name);
@@ -209,7 +220,8 @@ void begin_closing(int fd, struct closing *closing)
     EACH_LEDGER(ledger) {
         if (!begin_writing(ledger))
             continue;
-        closing->activity[ledger - ledgers] = find_descriptor(ledger->book, fd);
+        if (!in_harness())
+            closing->activity[ledger - ledgers] = find_descriptor(ledger->book, fd);
         closing->resets[ledger - ledgers] = ledger->resets;
         end_writing(ledger);
     }
@@ -355,4 +367,9 @@ void ledger_close(struct ledger *ledger)
 struct file *ledger_files(struct ledger *ledger)
 {
     return LOAD(ledger->book->files);
+}
+
+void leave_out_threads(const int *ids, int count)
+{
+    set_harness_threads(ids, count);
 }

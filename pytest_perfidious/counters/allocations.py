@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_perfidious._native.allocations import lib
 from pytest_perfidious.causes.names import OUR_FUNCTIONS, function_name
-from pytest_perfidious.counters.source import Counter, Event, Reading, Source
+from pytest_perfidious.counters.source import HARNESS_THREADS, Counter, Event, Reading, Source
 from pytest_perfidious.errors import CounterIOError
 
 #: Strings that hold the checkout's path differ by about this much between machines.
@@ -57,6 +57,7 @@ class _AllocationCounter(Counter):
         return self._tally
 
     def enable(self) -> None:
+        lib.leave_out_threads(threads := list(HARNESS_THREADS), len(threads))
         self._switch(self._open_tally(), True)
 
     def disable(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_perfidious._native.io import ffi, lib
 from pytest_perfidious.causes.files import IO_EVENTS, add_up
 from pytest_perfidious.counters.io.names import StableNames, watch_random_names
-from pytest_perfidious.counters.source import Counter, Event, Reading, Source
+from pytest_perfidious.counters.source import HARNESS_THREADS, Counter, Event, Reading, Source
 from pytest_perfidious.errors import CounterIOError
 
 _EVENTS = (
@@ -69,6 +69,7 @@ class _IoCounter(Counter):
         return self._ledger
 
     def enable(self) -> None:
+        lib.leave_out_threads(threads := list(HARNESS_THREADS), len(threads))
         lib.ledger_switch(self._open_ledger(), True)
 
     def disable(self) -> None:
