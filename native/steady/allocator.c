@@ -163,7 +163,14 @@ void steady_install_allocator(uintptr_t offset) {
 #ifdef __GLIBC__
 #define MALLOC_CACHED_LIMIT 1032 /* the largest size that glibc keeps per thread */
 #define MALLOC_SMALLEST 24
-#define MALLOC_MAPPED (128 * KIB)
+#define MALLOC_LEAST_TOP 32
+#define MALLOC_MAPPED (32 * MIB)
+#define MALLOC_LARGE_HOLE (32 * KIB)
+
+static size_t size_of_top(void) {
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* mallinfo2 needs glibc 2.33 */
+    return (unsigned)mallinfo().keepcost;
+}
 
 static void take_holes(size_t size, char *top) {
     for (;;) {
@@ -177,15 +184,18 @@ static void take_holes(size_t size, char *top) {
 static void fill_malloc_holes(void) {
     /* Setting a threshold stops glibc from adapting it to earlier calls. */
     mallopt(M_MMAP_THRESHOLD, MALLOC_MAPPED);
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-    size_t top_size = (unsigned)mallinfo().keepcost;
+    mallopt(M_TRIM_THRESHOLD, GIB);
+    size_t top_size = size_of_top();
     if (!top_size)
         return; /* another malloc is in use */
     char *top = (char *)sbrk(0) - top_size;
-    for (size_t size = MALLOC_MAPPED / 8; size > MALLOC_CACHED_LIMIT; size /= 4)
+    for (size_t size = MALLOC_LARGE_HOLE; size > MALLOC_CACHED_LIMIT; size /= 8)
         take_holes(size, top);
     for (size_t size = MALLOC_CACHED_LIMIT; size >= MALLOC_SMALLEST; size -= GRANULE)
         take_holes(size, top);
+    /* Then the heap ends on a page boundary, and grows at the same calls every time. */
+    if ((top_size = size_of_top()) >= 2 * MALLOC_LEAST_TOP)
+        take_holes(top_size - MALLOC_LEAST_TOP - sizeof(size_t), top);
 }
 #else
 static void fill_malloc_holes(void) {}

@@ -84,7 +84,10 @@ class Catalogue:
         for source in self.sources():
             if source.name == name:
                 return source
-        raise EventNotFoundError(f"no plugin or conftest file of this test has the source {name!r}")
+        raise EventNotFoundError(
+            f"no plugin or conftest file of this test has the source {name!r}. Move it to a "
+            "conftest.py above the test, or name its events only in the markers of tests that have it"
+        )
 
     def canonical(self, name: str) -> str:
         """An event's own spelling of its name, whether or not it can be counted here."""

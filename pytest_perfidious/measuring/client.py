@@ -30,6 +30,10 @@ _START = (
 )
 
 
+class SourceMissingError(NotCountedError):
+    """The test is sound, but its conftest files lack the source of these events."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """How to start the interpreter."""
@@ -170,12 +174,12 @@ class MeasuringProcess:
     def __init__(self, launch: Launch, layout: int) -> None:
         self._launch, self._layout = launch, layout
         self._chain = [_Stage(None, _Interpreter(launch, layout))]
-        self._refused: tuple[Sequence[object], str] | None = None
+        self._refused: tuple[Sequence[object], NotCountedError] | None = None
 
     def reach(self, jobs: Sequence[object]) -> Ready:
         """Make the chain start with these jobs, and return the answer to the last."""
         if self._refused and self._refused[0] == jobs[: len(self._refused[0])]:
-            raise NotCountedError(self._refused[1])
+            raise self._refused[1].with_traceback(None)
         wanted = [None, *jobs]
         while any(stage.job != job for stage, job in zip(self._chain, wanted, strict=False)):
             self._pop()
@@ -187,10 +191,10 @@ class MeasuringProcess:
                 self._push(job)
                 self._await_ready()
         except NotCountedError as error:
-            reason = f"{error}{self._last_output()}"
-            self._refused = (jobs[: len(self._chain) - 1], reason)
+            explained = type(error)(f"{error}{self._last_output()}")
+            self._refused = (jobs[: len(self._chain) - 1], explained)
             self.close()
-            raise NotCountedError(reason) from None
+            raise explained from None
         ready = self._chain[len(jobs)].ready
         assert ready
         return ready
@@ -227,7 +231,7 @@ class MeasuringProcess:
     def _push(self, job: object) -> _Process:
         last = self._chain[-1]
         assert last.ready
-        process = last.process.fork(self._launch.timeout) if last.ready.forks else last.process
+        process = last.process if last.ready.thread else last.process.fork(self._launch.timeout)
         self._chain.append(_Stage(job, process))
         process.send(job)
         return process
@@ -243,7 +247,7 @@ class MeasuringProcess:
         if stage.ready is None:
             reply = stage.process.receive(self._launch.timeout)
             if isinstance(reply, Refused):
-                raise NotCountedError(reply.reason)
+                raise (SourceMissingError if reply.final else NotCountedError)(reply.reason)
             stage.ready = reply
 
     def _last_output(self) -> str:

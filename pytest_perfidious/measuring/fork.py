@@ -88,7 +88,8 @@ class TestRunner:
         self._send(
             Outcome(
                 meter.regions(passed=self._error is None),
-                error=self._error or meter.obstacle,
+                error=self._error,
+                obstacle=meter.obstacle,
                 waiting_for=meter.waiting_for if self._error else None,
                 rerun=self._attempts > 1,
                 default_warmup=meter.default_warmup,
@@ -101,9 +102,12 @@ class TestRunner:
     def _open_recorder(self) -> Recorder:
         events = self._job.events
         counter = self._source.open(events)
-        # Sampling disturbs the totals, so a timeline gives nothing but its details.
-        kept = () if self._source.name == TIMELINE else events
-        self._recorder = Recorder(kept, counter, steadying.settle, steadying.settle)
+        if self._source.name == TIMELINE:
+            from pytest_perfidious.trace.recorder import TimelineRecorder
+
+            self._recorder = TimelineRecorder(counter, steadying.settle)
+        else:
+            self._recorder = Recorder(events, counter, steadying.settle, steadying.settle)
         return self._recorder
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Event
 from pytest_perfidious.errors import NotCountedError, PerfidiousError, SettingError
-from pytest_perfidious.measuring.client import Launch, MeasuringProcess
+from pytest_perfidious.measuring.client import Launch, MeasuringProcess, SourceMissingError
 from pytest_perfidious.measuring.protocol import Collect, Configure, Outcome, Run
 from pytest_perfidious.measuring.tally import Pass, Tally, obstacle_text
 from pytest_perfidious.measuring.warmth import warmth_advice
@@ -41,6 +41,8 @@ class Measurer:
         self._period, self._progress = period, progress
         self._processes: dict[int, MeasuringProcess] = {}
         self.seconds = 0.0
+        #: A thread that ruled out forking, so that each pass had to collect anew.
+        self.thread: str | None = None
         #: Time spent on setting up again what a plain run sets up once, by fixture.
         self.repeated_seconds: dict[str, float] = {}
         self._fixtures_seen: set[str] = set()
@@ -136,7 +138,11 @@ class Measurer:
     ) -> None:
         first = not tally.passes
         outcome = self._settled_run(catalogue, tally, layout, group)
-        if first and tally.body_if_no_region and not (outcome.regions or outcome.error):
+        if (
+            first
+            and tally.body_if_no_region
+            and not (outcome.regions or outcome.error or outcome.obstacle)
+        ):
             tally.body = True
             outcome = self._settled_run(catalogue, tally, layout, group)
         if outcome.rerun:
@@ -177,11 +183,16 @@ class Measurer:
             Collect(tally.path, source, self._period),
         ]
         try:
-            collected = process.reach(jobs).tests
+            ready = process.reach(jobs)
+            collected = ready.tests
+            if ready.thread:
+                self.thread = ready.thread
             if mismatch := _mismatch(tally, collected):
                 tally.obstacle, tally.absent = mismatch, tally.name not in collected
                 return Outcome()
             outcome = process.run([*jobs, tally.share] if tally.share else jobs, run, timeout)
+        except SourceMissingError as error:
+            return Outcome(obstacle=str(error))
         except NotCountedError as error:
             # One hang or crash is enough: do not wait for the same again in every pass.
             if not tally.passes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from itertools import takewhile
@@ -137,5 +138,8 @@ def pinned_arguments(
 
 
 def pin_options(options: Namespace) -> None:
+    # With xdist installed it starts a server thread, for crashed workers; that rules out forking.
+    if rerunfailures := sys.modules.get("pytest_rerunfailures"):
+        vars(rerunfailures)["HAS_PYTEST_HANDLECRASHITEM"] = False
     for name in _OPTIONS.keys() & vars(options).keys():
         setattr(options, name, _OPTIONS[name])

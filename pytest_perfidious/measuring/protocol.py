@@ -84,8 +84,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Ready:
-    #: False if threads are running, which a fork would lose: it does the next job itself.
-    forks: bool
+    #: A running thread, which a fork would lose. If there is one, it does the next job itself.
+    thread: str | None
     #: After `Collect`, the fingerprint of each test's parameters.
     tests: Mapping[str, str] = field(default_factory=dict)
 
@@ -93,6 +93,8 @@ class Ready:
 @dataclass(frozen=True)
 class Refused:
     reason: str
+    #: The reason has its own remedy, and concerns only the source that was asked for.
+    final: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Outcome:
     regions: Regions = field(default_factory=dict)
     #: Why the test did not pass.
     error: str | None = None
+    #: Why its counter could not be opened.
+    obstacle: str | None = None
     #: The event that it stopped on reading, since only another pass can give it.
     waiting_for: str | None = None
     #: It passed only when run again, and so started warm.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+import threading
 import traceback
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
@@ -18,6 +19,7 @@ import pytest
 from pytest_perfidious._native.steady import lib
 from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Source
+from pytest_perfidious.errors import PerfidiousError
 from pytest_perfidious.fixture import PeerFixtures
 from pytest_perfidious.measuring import steadying
 from pytest_perfidious.measuring.fork import TestRunner, share_fixtures
@@ -48,16 +50,24 @@ class Link:
 
     def next_job(self, tests: Mapping[str, str] | None = None) -> Any:
         """Return once for each job, each time in a new fork. Raises EOFError after the last."""
-        forks = len(os.listdir("/proc/self/task")) == 1
-        self.connection.send(Ready(forks, tests or {}))
+        thread = _other_thread()
+        self.connection.send(Ready(thread, tests or {}))
         steadying.freeze()
-        if forks and not lib.steady_serve_forks(self.connection.fileno(), self._before_fork):
+        if not thread and not lib.steady_serve_forks(self.connection.fileno(), self._before_fork):
             raise EOFError
         return self.connection.recv()
 
-    def refuse(self, reason: str) -> NoReturn:
-        self.connection.send(Refused(reason))
+    def refuse(self, reason: str, final: bool = False) -> NoReturn:
+        self.connection.send(Refused(reason, final))
         os._exit(0)
+
+
+def _other_thread() -> str | None:
+    for task in map(int, os.listdir("/proc/self/task")):
+        if task != os.getpid():
+            names = {thread.native_id: thread.name for thread in threading.enumerate()}
+            return names.get(task, "a native thread")
+    return None
 
 
 def serve(descriptor: int, layout: int, engine_name: str, event_names: str) -> NoReturn:
@@ -156,7 +166,10 @@ class Server:
         if self._collection_problem and not session.items:
             self._link.refuse(f"the file cannot be collected alone: {self._collection_problem}")
         items = {name_in_file(item): item for item in session.items}
-        source = self._load_source(session.config, job)
+        try:
+            source = self._load_source(session.config, job)
+        except PerfidiousError as error:
+            self._link.refuse(str(error), final=True)
         runner = TestRunner(session.config, source, self._send)
         run = self._link.next_job({name: fingerprint(item) for name, item in items.items()})
         steadying.enter_fork(self._layout)

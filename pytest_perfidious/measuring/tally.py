@@ -110,6 +110,8 @@ def _why_not(event: Event, readings: Sequence[Reading], outcome: Outcome) -> str
     for reading in readings:
         if event.name in reading.failures:
             return reading.failures[event.name]
+    if outcome.obstacle:
+        return outcome.obstacle
     if outcome.error:
         advice = _IN_PLACE
         if outcome.default_warmup:

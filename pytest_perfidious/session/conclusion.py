@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import pytest
@@ -99,7 +99,7 @@ class Conclusion:
         rules = replace(make_rules(settings), tolerances=parse_tolerances(inventory.tolerances))
         results = [result for _, results in sound for result in results]
         report = conclude(results, run, self._baselines, rules)
-        report = replace(report, notices=(*report.notices, *self._fixture_notice()))
+        report = replace(report, notices=(*report.notices, *self._slowness()))
         if settings.save and interrupted:
             return replace(
                 report, problems=(*report.problems, "Interrupted, so nothing was saved.")
@@ -110,13 +110,17 @@ class Conclusion:
             return save(report, settings.baselines, rules.prune, known=self._baselines)
         return report
 
-    def _fixture_notice(self) -> list[str]:
+    def _slowness(self) -> Iterator[str]:
+        if thread := self._inventory.thread:
+            yield (
+                f"Measuring was slow, as importing the tests starts a thread ({thread!r}), so each "
+                "pass had to import them anew. Start it in a fixture."
+            )
         repeated, total = self._inventory.repeated_seconds, self._inventory.measuring_seconds
         seconds = sum(repeated.values())
-        if seconds < max(_SLOW_SECONDS, total / 2):
-            return []
-        names = ", ".join(sorted(repeated, key=repeated.__getitem__, reverse=True)[:3])
-        return [
-            f"Setting up wide fixtures anew for each test ({names}) took {seconds:.0f} s of "
-            f"{total:.0f} s. To set them up once for each file, use --perf-isolation=file."
-        ]
+        if seconds >= max(_SLOW_SECONDS, total / 2):
+            names = ", ".join(sorted(repeated, key=repeated.__getitem__, reverse=True)[:3])
+            yield (
+                f"Setting up wide fixtures anew for each test ({names}) took {seconds:.0f} s of "
+                f"{total:.0f} s. To set them up once for each file, use --perf-isolation=file."
+            )

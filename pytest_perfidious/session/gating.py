@@ -72,6 +72,7 @@ class Gating:
         with usage_errors(self._config):
             self._assessor.assess(self.pending(items))
         self._inventory.measuring_seconds = self._assessor.measurer.seconds
+        self._inventory.thread = self._assessor.measurer.thread
         self._inventory.repeated_seconds = self._assessor.measurer.repeated_seconds
 
     @pytest.hookimpl(tryfirst=True)

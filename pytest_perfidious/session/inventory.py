@@ -35,6 +35,8 @@ class Inventory:
         #: The run's tolerances, with each event under its canonical name.
         self.tolerances = ""
         self.measuring_seconds = 0.0
+        #: A thread that made every pass collect its file anew.
+        self.thread: str | None = None
         #: Time spent on setting up again what a plain run sets up once, by fixture.
         self.repeated_seconds: dict[str, float] = {}
 
@@ -65,6 +67,7 @@ class Inventory:
             "collected": self.collected,
             "marked": list(self.marked),
             "tolerances": self.tolerances,
+            "thread": self.thread,
             "seconds": self.measuring_seconds,
             "repeated": self.repeated_seconds,
         }
@@ -74,5 +77,6 @@ class Inventory:
         self.marked.update(data["marked"])
         self.measuring_seconds += data["seconds"]
         self.tolerances = data["tolerances"]
+        self.thread = self.thread or data["thread"]
         for name, seconds in data["repeated"].items():
             self.repeated_seconds[name] = self.repeated_seconds.get(name, 0) + seconds

@@ -178,7 +178,7 @@ def test_thread_started_by_collection_is_there_for_each_test(project):
     """
     project.write("test_a.py", SPIN, body)
     run = project.run("--perf")
-    assert len(run.counts()) == 2, run
+    assert len(run.counts()) == 2 and "starts a thread ('ThreadPoolExecutor" in run, run
 
 
 def test_ids_that_differ_between_the_processes_are_not_measured(project):

@@ -187,9 +187,9 @@ def test_rerun_test_gives_one_clean_count(project):
         assert len(attempts) == 2
     """
     project.write("test_a.py", SPIN, body)
-    run = project.run("--perf-save", plugins=["rerunfailures"])
+    run = project.run("--perf-save", plugins=["rerunfailures", "xdist"])
     counts = run.counts()
-    assert "2 passed, 1 rerun" in run
+    assert "2 passed, 1 rerun" in run and "starts a thread" not in run
     assert counts["test_flaky"] == pytest.approx(counts["test_steady"], rel=0.1)
     project.edit("test_a.py", "test_steady(): spin(20", "test_steady(): spin(30")
     assert "1 failed, 1 passed" in project.run("--perf", "--reruns=2", plugins=["rerunfailures"])
