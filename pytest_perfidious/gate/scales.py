@@ -17,6 +17,8 @@ SAMPLES_IN_DOUBT = 6
 WIDEST = 3
 #: Samples agree when they are within this share of the tolerance.
 AGREEMENT = 0.1
+#: A difference of more than this share of the tolerance is worth another sample.
+NOTICEABLE = 0.25
 
 
 @dataclass(slots=True)
@@ -92,13 +94,15 @@ class Scale:
         return Figure(self.event, status, count, (count,), None, _widen(tolerance, spread), spread)
 
     def wants_sample(self, figure: Figure, strict: bool) -> bool:
-        samples = figure.samples
-        if self.saving:
-            widest = max(max(samples) - min(samples), self.saved_spread)
-            in_doubt = widest > self.tolerance(figure.value)
-            return len(samples) < (SAMPLES_IN_DOUBT if in_doubt else SAMPLES)
-        at_stake = figure.status == REGRESSED or (figure.status == IMPROVED and strict)
-        return at_stake and len(samples) < SAMPLES
+        samples, tolerance = figure.samples, self.tolerance(figure.value)
+        noticeable = tolerance if self.event.noisy else NOTICEABLE * tolerance
+        scattered = max(max(samples) - min(samples), self.saved_spread) > noticeable
+        if self.saving or figure.status == REGRESSED or (figure.status == IMPROVED and strict):
+            return len(samples) < (SAMPLES_IN_DOUBT if scattered else SAMPLES)
+        # It passes whatever comes next, but a rise that is only layout should not be reported.
+        if figure.status == OK and figure.value - (self.baseline or 0) > noticeable:
+            return len(samples) < (SAMPLES_IN_DOUBT if scattered else 2)
+        return False
 
     def to_save(self, figure: Figure) -> tuple[Count, Count] | None:
         """A count within its tolerance stays, so that small regressions cannot creep in."""

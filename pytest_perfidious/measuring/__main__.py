@@ -12,4 +12,4 @@ ballast = disturb_layout(layout)
 # Imported only now, so that pytest's own objects move with the layout too.
 from pytest_perfidious.measuring.server import serve  # noqa: E402
 
-serve(descriptor, layout, engine_name=sys.argv[3], event_names=sys.argv[4])
+serve(descriptor, engine_name=sys.argv[3], event_names=sys.argv[4])

@@ -16,6 +16,8 @@ from pytest_perfidious.measuring.protocol import Collect, Configure, Outcome, Ru
 from pytest_perfidious.measuring.tally import Pass, Tally, obstacle_text
 from pytest_perfidious.measuring.warmth import warmth_advice
 
+#: Disturbs only what a test file imports, and so needs no interpreter of its own.
+QUICK_LAYOUT = 99
 NOISY_PASSES = 3
 
 
@@ -49,6 +51,8 @@ class Measurer:
 
     def start(self, layout: int) -> MeasuringProcess:
         """Starting early lets the interpreter load while the caller does something else."""
+        if layout == QUICK_LAYOUT:
+            return self.start(0)
         if layout not in self._processes:
             self._processes[layout] = MeasuringProcess(self._launch, layout)
         return self._processes[layout]
@@ -180,7 +184,7 @@ class Measurer:
         process = self.start(layout)
         jobs: list[object] = [
             replace(self._configure, folder=_conftest_folder(tally.path.parent)),
-            Collect(tally.path, source, self._period),
+            Collect(tally.path, source, layout, self._period),
         ]
         try:
             ready = process.reach(jobs)

@@ -55,6 +55,8 @@ class Collect:
 
     path: Path
     source: str
+    #: Which disturbance of memory comes first; 0 for none.
+    layout: int
     #: Seconds between a timeline's samples.
     period: float
 

@@ -70,7 +70,7 @@ def _other_thread() -> str | None:
     return None
 
 
-def serve(descriptor: int, layout: int, engine_name: str, event_names: str) -> NoReturn:
+def serve(descriptor: int, engine_name: str, event_names: str) -> NoReturn:
     engine = get_engine(engine_name)
     with closing(engine.open(Catalogue(engine).resolve(event_names))) as counter:
         warm_harness(counter)
@@ -79,7 +79,7 @@ def serve(descriptor: int, layout: int, engine_name: str, event_names: str) -> N
     with suppress(EOFError):
         job: Configure = link.next_job()
         steadying.seed_random(0)
-        server = Server(link, job, engine, layout)
+        server = Server(link, job, engine)
         sys.argv[:] = ["pytest", *job.arguments]
         pytest.main(list(job.arguments), [*_restore_plugins(job.plugins), server])
         # pytest has printed why; the client adds the end of that output.
@@ -102,8 +102,8 @@ class Server:
 
     __name__ = SERVER_PLUGIN
 
-    def __init__(self, link: Link, job: Configure, engine: Engine, layout: int) -> None:
-        self._link, self._job, self._engine, self._layout = link, job, engine, layout
+    def __init__(self, link: Link, job: Configure, engine: Engine) -> None:
+        self._link, self._job, self._engine = link, job, engine
         self._redirector = job.redirect and Redirector(job.redirect)
         self._file: Path | None = None
         self._ballast: list[object] = []
@@ -158,7 +158,7 @@ class Server:
             os._exit(0)
 
     def _collect_and_run(self, session: pytest.Session, job: Collect) -> None:
-        self._ballast = steadying.disturb_layout(self._layout)
+        self._ballast = steadying.disturb_layout(job.layout)
         steadying.seed_random(0)
         self._file = job.path
         session.config.args = [str(job.path)]
@@ -172,7 +172,7 @@ class Server:
             self._link.refuse(str(error), final=True)
         runner = TestRunner(session.config, source, self._send)
         run = self._link.next_job({name: fingerprint(item) for name, item in items.items()})
-        steadying.enter_fork(self._layout)
+        steadying.enter_fork(job.layout)
         if isinstance(run, Share):
             with share_fixtures(items[run.test]):
                 sharer = os.getpid()

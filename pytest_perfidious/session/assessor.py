@@ -23,7 +23,7 @@ from pytest_perfidious.gate.entries import Entry
 from pytest_perfidious.gate.results import NOT_MEASURED, Result
 from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
 from pytest_perfidious.measuring.client import Launch
-from pytest_perfidious.measuring.passes import Measurer
+from pytest_perfidious.measuring.passes import QUICK_LAYOUT, Measurer
 from pytest_perfidious.measuring.pinning import pinned_arguments, pinned_environment
 from pytest_perfidious.measuring.protocol import PROFILE, TIMELINE, Configure, RegionName
 from pytest_perfidious.measuring.results import Measurement
@@ -73,13 +73,17 @@ class Assessor:
             case.measured = True
         if self._commit and cases:
             self._add_other_revision(cases, self._commit)
-        doubtful, layout = list(cases), 0
-        while doubtful and layout < _MOST_LAYOUTS:
-            purpose = "measuring again" if layout else "measuring"
-            for measurer, tallies in self._sides(doubtful):
-                measurer.count(self._catalogue, tallies, layout, purpose)
-            doubtful = self._where(doubtful, lambda result: result.wants_sample)
-            layout += 1
+        doubtful = self._sample(cases, 0)
+        if not self._settings.save:
+            # Most doubts about a test that passes end here, without a second interpreter.
+            failing = set(self._where(doubtful, lambda result: result.fails))
+            passing = [case for case in doubtful if case not in failing]
+            doubtful = [
+                *filter(failing.__contains__, doubtful),
+                *self._sample(passing, QUICK_LAYOUT),
+            ]
+        for layout in range(1, _MOST_LAYOUTS):
+            doubtful = self._sample(doubtful, layout)
         self._explain(cases)
         self._progress.clear()
 
@@ -113,6 +117,13 @@ class Assessor:
         if before and result.status == NOT_MEASURED and measurement.samples:
             return replace(result, failure=f"The test was not compared: {problem}")
         return result
+
+    def _sample(self, cases: Sequence[Case], layout: int) -> list[Case]:
+        """Returns those that the gate wants another sample of."""
+        purpose = "measuring again" if layout else "measuring"
+        for measurer, tallies in self._sides(cases):
+            measurer.count(self._catalogue, tallies, layout, purpose)
+        return self._where(cases, lambda result: result.wants_sample)
 
     def _where(self, cases: Sequence[Case], wanted: Callable[[Result], object]) -> list[Case]:
         return [
