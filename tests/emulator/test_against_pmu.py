@@ -1,5 +1,6 @@
 """Emulated `instructions` against a PMU's count of the same code, run natively."""
 
+import ctypes
 import gc
 import hashlib
 import json
@@ -13,16 +14,20 @@ from decimal import Decimal
 import pytest
 
 from pytest_perfidious.counters.hardware import HardwareEngine
-from tests.emulator.support import isolated, open_counter
+from tests.emulator.support import Library, isolated, open_counter
 from tests.hardware.machine import require_pmu
 
-TEXT = json.dumps([{"id": n, "name": f"é{n:x}@host", "share": n / 7} for n in range(500)])
+TEXT = json.dumps([{"id": n, "name": f"é{n:x}@host", "share": n / 7} for n in range(200)])
 DATA = TEXT.encode()
 ADDRESS = re.compile(r"(\w+)@(\w+)")
 
 
+def nothing():
+    pass
+
+
 def raising():
-    for n in range(500):
+    for n in range(200):
         try:
             int(f"{n}x")
         except ValueError as error:
@@ -30,7 +35,7 @@ def raising():
 
 
 WORKLOADS = {
-    "interpreter": lambda: sorted({str(n): n * n for n in range(2000)}.items()),
+    "interpreter": lambda: sorted({str(n): n * n for n in range(800)}.items()),
     "json": lambda: json.dumps(json.loads(TEXT)),
     "re": lambda: ADDRESS.sub(r"\2", TEXT),
     "zlib": lambda: zlib.decompress(zlib.compress(DATA)),
@@ -40,43 +45,46 @@ WORKLOADS = {
 }
 
 
-def count_in_child(chosen, body, names, result):
-    """Both children do the same things, but for the counter that they switch around the body."""
+def count(body, names, translated):
+    """What the body adds to an empty one. The heap's history is the same for either engine."""
     hardware = HardwareEngine()
-    counters = [hardware.open([hardware.find("instructions")]), open_counter(*names)]
+    bodies = [body, body, nothing, body]
+    real = [hardware.open([hardware.find("instructions")]) for _ in bodies]
+    emulated = [open_counter(*names) for _ in bodies]
+    switches = [(counter.enable, counter.disable) for counter in emulated]
+    no_switches = [(os.sched_yield, os.sched_yield) for _ in emulated]
 
-    def count(counter, body):
-        counter.reset()
-        enable, disable = counter.enable, counter.disable
-        enable()
+    def run(counter, start, body, stop):
+        counter.enable()
+        start()
         body()
-        disable()
+        stop()
+        counter.disable()
 
-    # Until the interpreter has specialised the calls, and so that no page is new to the body.
-    for counter in counters * 40:
-        count(counter, int)
-    found = []
-    for counted in (body, body, int, body):
-        count(counters[chosen], counted)
-        found.append([counter.read() for counter in counters][chosen].values["instructions"])
-    struct.pack_into("q", result, 8 * chosen, found[-1] - found[-2])
+    # Until the interpreter has specialised what it will.
+    for _ in range(100):
+        run(real[0], os.sched_yield, nothing, os.sched_yield)
+    chosen = switches if translated else no_switches
+    for counter, (start, stop), counted in zip(real, chosen, bodies, strict=True):
+        run(counter, start, counted, stop)
+    empty, full = (c.read().values["instructions"] for c in (emulated if translated else real)[2:])
+    return full - empty
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 @isolated
-def test_instructions_equal_the_pmus(names, workload):
+def test_instructions_equal_the_pmus(native, names, workload):
     require_pmu()
     gc.disable()
-    result = mmap.mmap(-1, 16)
-    for chosen in (0, 1):
-        if not os.fork():
-            count_in_child(chosen, WORKLOADS[workload], names, result)
+    shared = mmap.mmap(-1, 16)
+    if role := Library(native.path, ctypes.PyDLL).split_untraced():
+        try:
+            found = count(WORKLOADS[workload], names, translated=role == 2)
+            struct.pack_into("q", shared, 8 * (role - 1), found)
+        finally:
             os._exit(0)
-        os.wait()
-    native, emulated = struct.unpack("2q", result)
-    print(native, emulated)
-    assert native > 100_000
+    real, emulated = struct.unpack("2q", shared)
+    print(f"{real:,} by the PMU, {emulated:,} emulated")
+    assert real > 100_000
     # Silicon adds a few for each interrupt and fault. The lab's PMU is exact.
-    assert emulated == (
-        native if "PMU_LAB_SHIFT" in os.environ else pytest.approx(native, rel=0.002)
-    )
+    assert emulated == pytest.approx(real, rel=0 if "PMU_LAB_SHIFT" in os.environ else 0.002)

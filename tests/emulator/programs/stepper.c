@@ -45,3 +45,13 @@ long split(long *counts, long periods) {
     waitpid(stepped, 0, 0);
     return PARENT;
 }
+
+/* Forks two children in the same state, one after the other, and traces neither. */
+long split_untraced(void) {
+    for (long role = STEPPED; role <= TRANSLATED; role++) {
+        pid_t child = fork();
+        if (!child) return role;
+        waitpid(child, 0, 0);
+    }
+    return PARENT;
+}
