@@ -91,16 +91,20 @@ def growth(function, names=(), few=1000, many=3000):
     # The interpreter settles on specialised code after some calls.
     for _ in range(70):
         run(counter, function, 1)
-    low, high = (run(counter, function, rounds)[1].values for rounds in (few, many))
+    # Now and then it tries again, which the least of a few runs leaves out.
+    low, high = ([run(counter, function, n)[1].values for _ in range(4)] for n in (few, many))
     counter.close()
-    return {name: (high[name] - low[name]) / (many - few) for name in low}
+    return {
+        name: (min(each[name] for each in high) - min(each[name] for each in low)) / (many - few)
+        for name in low[0]
+    }
 
 
 def assert_whole(reading, spins=1, slack=0.1):
     """The reading holds `spins` calls of spin(ROUNDS), and little else."""
-    assert not reading.failures
+    assert not reading.failures, reading
     expected = spins * SPIN * ROUNDS
-    assert expected <= reading.values["instructions"] < expected * (1 + slack)
+    assert expected <= reading.values["instructions"] < expected * (1 + slack), reading
 
 
 def assert_refused(reading, words):

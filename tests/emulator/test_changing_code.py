@@ -44,7 +44,7 @@ def by_protection(native):
 
 
 def through_a_second_mapping(native):
-    file = os.memfd_create("code")
+    file = ctypes.CDLL(None).memfd_create(b"code", 0)
     os.ftruncate(file, PAGE)
     written = mmap.mmap(file, PAGE)
     code = ctypes.CDLL(None).mmap

@@ -194,25 +194,16 @@ def test_without_memory_for_code_the_engine_is_unavailable_and_nothing_crashes(l
 
 
 @isolated
-def test_a_thread_with_no_memory_for_its_code_runs_and_gives_no_count():
-    counter, ran = open_counter(), []
-    threading.stack_size(1 << 18)
-
+def test_a_thread_with_no_memory_for_its_code_runs_and_gives_no_count(native):
     def body():
         with open("/proc/self/statm") as status:
             size = int(status.read().split()[0]) * mmap.PAGESIZE
         resource.setrlimit(resource.RLIMIT_AS, (size + (100 << 20),) * 2)
-        done = threading.Event()
-        # Enough to use up the contexts that earlier counting has left idle.
-        threads = [threading.Thread(target=lambda: ran.append(done.wait())) for _ in range(100)]
-        for thread in threads:
-            thread.start()
-        done.set()
-        for thread in threads:
-            thread.join()
+        return native.start_many_threads()
 
-    assert_refused(run(counter, body)[1], "no writable, executable memory")
-    assert len(ran) == 100
+    started, reading = measure(body)
+    assert started == 100
+    assert_refused(reading, "no writable, executable memory")
 
 
 def test_the_self_test_is_invisible_to_the_application():

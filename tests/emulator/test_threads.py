@@ -1,6 +1,5 @@
 """The work of other threads and processes is counted, or the reading says that it is not."""
 
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -49,8 +48,9 @@ def started_pool():
 
 @isolated
 def test_threads_started_by_the_body(native, names):
-    reading = measure(lambda: in_threads(native.spin, ROUNDS, count=4), names=names)[1]
-    assert_whole(reading, spins=4)
+    # Starting a thread takes a free-threaded interpreter over a million instructions.
+    reading = measure(lambda: in_threads(native.spin, 4 * ROUNDS, count=4), names=names)[1]
+    assert_whole(reading, spins=16)
     assert reading.missing is None
 
 
@@ -67,12 +67,16 @@ def test_a_pool_started_in_set_up_counts_only_while_enabled(native, names):
 
 
 @isolated
-def test_a_process_pool_started_in_set_up(native):
+def test_a_worker_forked_in_set_up(native):
     ENGINE.prepare(events())
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        pool.apply(sum, [range(10)])
-        small, large = (measure(pool.apply, sum, [range(n)])[1] for n in (10, 500_000))
-    assert large.values["instructions"] > 10 * small.values["instructions"] + 5_000_000
+    (jobs, submit), (results, answer) = os.pipe(), os.pipe()
+    if not (worker := os.fork()):
+        os.close(submit)
+        os.read(jobs, 1), native.spin(ROUNDS), os.write(answer, b"."), os.read(jobs, 1)
+        os._exit(0)
+    assert_whole(measure(lambda: (os.write(submit, b"."), os.read(results, 1)))[1])
+    os.close(submit)
+    os.waitpid(worker, 0)
 
 
 @isolated

@@ -190,6 +190,18 @@ long cancel_thread(void) {
     return cleaned;
 }
 
+/* More than earlier counting can have left idle contexts for. */
+long start_many_threads(void) {
+    static long cleaned;
+    pthread_attr_t small;
+    pthread_t thread;
+    long started = 0;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 19);
+    while (started < 100 && !pthread_create(&thread, &small, wait_for_ever, &cleaned)) started++;
+    return started;
+}
+
 long share_memory_with_child(long rounds) {
     static char stack[1 << 16] __attribute__((aligned(16)));
     pid_t child =
