@@ -8,9 +8,9 @@ void steady_restore_personality(int personality);
 
 void steady_die_with_parent(void);
 
-/* Forks once for each descriptor received on `channel`. The child returns 1, with that descriptor
-   in the channel's place. The parent writes the child's pid and later its wait status to `channel`,
-   and returns 0 when the other side hangs up. */
+/* Forks once for each pair of descriptors received on `channel`. The child returns 1, with the
+   first in the channel's place. The parent writes the child's pid to the second, and its wait
+   status after the next fork. It returns 0 when the other side hangs up. */
 int steady_serve_forks(int channel, uintptr_t before_fork);
 
 /* Replaces Python's object allocator, where that is possible. `offset` shifts every address. */

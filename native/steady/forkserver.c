@@ -28,62 +28,78 @@ void steady_restore_personality(int previous) {
 
 void steady_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
-/* Returns -1 once the other side has hung up. */
-static int receive_descriptor(int channel) {
+/* The two descriptors that come with a request. */
+struct request {
+    int channel; /* the child's */
+    int news;    /* takes its pid, and later its wait status */
+};
+
+/* Returns 0 once the other side has hung up. */
+static int receive_request(int channel, struct request *request) {
     char byte;
     union {
         struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
+        char space[CMSG_SPACE(sizeof *request)];
     } control;
     struct iovec data = {&byte, 1};
     struct msghdr message = {
         .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
     if (TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC)) <= 0 ||
-        !CMSG_FIRSTHDR(&message))
-        return -1;
-    int descriptor;
-    memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
-    return descriptor;
+        !CMSG_FIRSTHDR(&message) || control.header.cmsg_len != CMSG_LEN(sizeof *request))
+        return 0;
+    memcpy(request, CMSG_DATA(&control.header), sizeof *request);
+    return 1;
 }
 
-static void send_number(int channel, int number) {
-    /* If the other side has left, the next receive says so. */
-    TEMP_FAILURE_RETRY(send(channel, &number, sizeof number, MSG_NOSIGNAL));
+static void send_number(int news, int number) {
+    /* The other side may have lost interest. */
+    TEMP_FAILURE_RETRY(send(news, &number, sizeof number, MSG_NOSIGNAL));
 }
 
-static int wait_and_clear_group(pid_t child) {
+static void wait_and_clear_group(pid_t child, int news) {
     siginfo_t ignored;
-    int status = 0;
-    /* Reaping last keeps the group's id from being reused before the kill. */
-    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child, &ignored, WEXITED | WNOWAIT));
-    kill(-child, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    return status;
+    int status;
+    if (child > 0) {
+        /* Reaping last keeps the group's id from being reused before the kill. */
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child, &ignored, WEXITED | WNOWAIT));
+        kill(-child, SIGKILL);
+        if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child)
+            send_number(news, status);
+    }
+    if (news >= 0)
+        close(news);
 }
 
 int steady_serve_forks(int channel, uintptr_t before_fork) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyOS_BeforeFork();
-    for (int descriptor; (descriptor = receive_descriptor(channel)) >= 0;) {
+    pid_t previous = 0;
+    int previous_news = -1;
+    for (struct request request; receive_request(channel, &request);) {
         if (before_fork)
             ((void (*)(void))before_fork)();
         pid_t child = fork();
         if (child == 0) {
             setpgid(0, 0);
             steady_die_with_parent();
-            dup3(descriptor, channel, O_CLOEXEC);
-            close(descriptor);
+            dup3(request.channel, channel, O_CLOEXEC);
+            close(request.channel);
+            close(request.news);
+            close(previous_news);
             PyOS_AfterFork_Child();
             PyGILState_Release(gil);
             return 1;
         }
-        send_number(channel, child < 0 ? -errno : child);
-        close(descriptor);
-        if (child > 0) {
+        int outcome = child < 0 ? -errno : child;
+        if (child > 0)
             setpgid(child, child);
-            send_number(channel, wait_and_clear_group(child));
-        }
+        send_number(request.news, outcome);
+        close(request.channel);
+        wait_and_clear_group(previous, previous_news);
+        previous = child;
+        previous_news = request.news;
     }
+    wait_and_clear_group(previous, previous_news);
     PyOS_AfterFork_Parent();
     PyGILState_Release(gil);
     return 0;

@@ -11,7 +11,8 @@ from pathlib import Path
 from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Event
 from pytest_perfidious.errors import NotCountedError, PerfidiousError, SettingError
-from pytest_perfidious.measuring.client import Launch, MeasuringProcess, SourceMissingError
+from pytest_perfidious.measuring.client import MeasuringProcess, SourceMissingError
+from pytest_perfidious.measuring.processes import Launch
 from pytest_perfidious.measuring.protocol import Collect, Configure, Outcome, Run
 from pytest_perfidious.measuring.tally import Pass, Tally, obstacle_text
 from pytest_perfidious.measuring.warmth import warmth_advice

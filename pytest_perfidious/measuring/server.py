@@ -181,8 +181,13 @@ class Server:
         runner.run(items[run.test], run, inherited=False)
 
     def _send(self, message: object) -> None:
-        if self._redirector and isinstance(message, Outcome):
-            message = replace(message, leak=self._redirector.find_leak())
+        if isinstance(message, Outcome):
+            if self._redirector:
+                message = replace(message, leak=self._redirector.find_leak())
+            # The next test may start before this process is gone, and want its locks and ports.
+            kept = self._link.connection.fileno()
+            os.closerange(3, kept)
+            os.closerange(kept + 1, os.sysconf("SC_OPEN_MAX"))
         self._link.connection.send(message)
 
     def _load_source(self, config: pytest.Config, job: Collect) -> Source:

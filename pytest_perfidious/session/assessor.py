@@ -22,9 +22,9 @@ from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.entries import Entry
 from pytest_perfidious.gate.results import NOT_MEASURED, Result
 from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
-from pytest_perfidious.measuring.client import Launch
 from pytest_perfidious.measuring.passes import QUICK_LAYOUT, Measurer
 from pytest_perfidious.measuring.pinning import pinned_arguments, pinned_environment
+from pytest_perfidious.measuring.processes import Launch
 from pytest_perfidious.measuring.protocol import PROFILE, TIMELINE, Configure, RegionName
 from pytest_perfidious.measuring.results import Measurement
 from pytest_perfidious.measuring.tally import Tally

@@ -40,7 +40,7 @@ def test_tests_that_cannot_be_measured_say_why_and_keep_their_outcome(project):
         "test_needs_the_first": "nothing ran before",
         "test_hangs": "still running after 5 s",
         "test_exits": "exited with status 7",
-        "test_crashes": "SIGKILL",
+        "test_crashes": "signal 9",
         "test_kills_its_server": "killed",
     }.items():
         reason = run.tests[name]["reason"]
