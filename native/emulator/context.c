@@ -50,7 +50,16 @@ void note(enum total total, int64_t amount) {
     tell_ancestors(total, amount);
 }
 
+void tell_children(void) {
+    bool counts = process.open_counters || process.prepared_features;
+    if (process.children) process.children->wanted = counts ? process.features : 0;
+}
+
 void publish(struct context *context) {
+    /* An ancestor may have asked for more events since this process was forked. */
+    for (int i = 0; i < process.ancestor_count; i++)
+        if (process.ancestors[i]->wanted & ~(context->features | PROFILE_BLOCKS))
+            ATOMIC_ADD(&process.ancestors[i]->totals[LOST_TO_BUSY_THREAD], 1);
     for (int total = 0; process.ancestor_count && total < TOTAL_KINDS; total++) {
         int64_t now = context_total(context, total);
         tell_ancestors(total, now - context->published[total]);

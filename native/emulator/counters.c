@@ -15,8 +15,7 @@ static void update_features(void) {
     uint32_t features = COUNT_INSTRUCTIONS | process.prepared_features | process.inherited_features;
     for (int bit = 0; bit < FEATURE_BITS; bit++) features |= users[bit] ? 1 << bit : 0;
     process.features = features;
-    if (process.children)
-        process.children->wanted = process.open_counters || process.prepared_features;
+    tell_children();
     for (struct context *context = process.contexts; context; context = context->next)
         if (context->thread && context->features != features) make_stale(context);
 }
@@ -69,8 +68,7 @@ static void set_enabled(struct counter *counter, bool enabled) {
     if (counter->features & PROFILE_BLOCKS) enabled_profiles += step;
 }
 
-/* A thread that is busy in old translations, or a child forked before the counter was opened,
- * would count only some of the events. */
+/* A thread that is busy in old translations would count only some of the events. */
 static bool can_all_count(const struct context *caller, uint32_t features) {
     for (struct context *context = process.contexts; context; context = context->next)
         if (context->thread && context != caller && !context->in_syscall && !context->suspended &&

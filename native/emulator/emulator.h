@@ -132,7 +132,8 @@ struct context {
 /* Shared memory to which a process's descendants add their work. */
 struct family {
     int64_t totals[TOTAL_KINDS];
-    volatile bool wanted;
+    /* The features that the process needs now; 0 once it has nothing to count. */
+    volatile uint32_t wanted;
 };
 
 struct process {
@@ -157,6 +158,7 @@ uint64_t block_signals(void);
 void set_signal_mask(uint64_t mask);
 void notice_native_fork(void);
 void note(enum total total, int64_t amount);
+void tell_children(void);
 void publish(struct context *context);
 int64_t context_total(const struct context *context, enum total total);
 void make_stale(struct context *context);

@@ -110,7 +110,7 @@ static void follow_fork(struct context *context) {
         unlock(mask);
         return give_up(context, process.children ? LOST_TO_CLONE : LOST_TO_MEMORY);
     }
-    process.children->wanted = process.open_counters || process.prepared_features;
+    tell_children();
     long result = clone_into(context, start_fork, context);
     if (!failed(result)) {
         ATOMIC_ADD(&process.children->totals[TOTAL_RUNNING_CHILDREN], 1);

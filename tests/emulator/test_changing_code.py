@@ -90,7 +90,7 @@ def test_code_rewritten_thousands_of_times(native):
 
 @isolated
 def test_code_replaced_under_a_thread_that_makes_no_system_call(native):
-    assert measure(native.replace_under_thread)[0] == 12
+    assert measure(native.replace_under_thread)[0] == 12345
 
 
 @pytest.fixture(scope="module")

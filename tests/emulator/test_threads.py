@@ -66,17 +66,22 @@ def test_a_pool_started_in_set_up_counts_only_while_enabled(native, names):
     assert_whole(counter.read())
 
 
+@pytest.mark.parametrize("wanted", [["instructions"], ["instructions", "cycles"]])
 @isolated
-def test_a_worker_forked_in_set_up(native):
+def test_a_worker_forked_in_set_up_counts_the_events_that_it_was_forked_for(native, wanted):
     ENGINE.prepare(events())
     (jobs, submit), (results, answer) = os.pipe(), os.pipe()
     if not (worker := os.fork()):
         os.close(submit)
         os.read(jobs, 1), native.spin(ROUNDS), os.write(answer, b"."), os.read(jobs, 1)
         os._exit(0)
-    assert_whole(measure(lambda: (os.write(submit, b"."), os.read(results, 1)))[1])
+    reading = measure(lambda: (os.write(submit, b"."), os.read(results, 1)), names=wanted)[1]
     os.close(submit)
     os.waitpid(worker, 0)
+    if "cycles" in wanted:
+        assert_refused(reading, "other events")
+    else:
+        assert_whole(reading)
 
 
 @isolated

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,8 +31,8 @@ LOSSES = {
     "Raise `ulimit -v`, or lift the policy that forbids it (MemoryDenyWriteExecute, SELinux).",
     lib.LOST_TO_SIGNAL: f"a signal handler jumped out of the translated code. {_HARDWARE}",
     lib.LOST_TO_CLONE: "a process was started in a way that cannot be followed.",
-    lib.LOST_TO_BUSY_THREAD: "a thread was busy while the set of events changed. "
-    "Open the counter before the thread starts.",
+    lib.LOST_TO_BUSY_THREAD: "a thread or child was started for other events, and could not change "
+    "over. Open the counter before it starts.",
     lib.LOST_TO_THREAD_LIST: "the process's threads could not be listed from /proc/self/task, or "
     f"over {lib.MAX_STRANGERS} were already running.",
 }
@@ -76,16 +77,19 @@ class EmulatedCounter(EngineCounter):
         self._formulas = [FORMULAS[event.name] for event in events]
         self._harness = set(HARNESS_THREADS)
         self._state = ffi.new("struct counter *", {"features": features | features_of(events)})
-        # A Python method's cost would change as the interpreter specialises it.
-        switches = emulator.bind_switch(_address(self._state), self._state, CounterIOError)
-        vars(self).update(zip(("enable", "disable"), switches, strict=True))
+        self._on, self._off = emulator.bind_switch(
+            _address(self._state), self._state, CounterIOError
+        )
+        # These shadow the methods, whose cost would change as the interpreter specialises them.
+        vars(self).update(enable=self._on, disable=self._off)
+        self._close = weakref.finalize(self, lib.emulator_close, self._state)
         lib.emulator_open(self._state)
 
     def enable(self) -> None:
-        self.enable()
+        self._on()
 
     def disable(self) -> None:
-        self.disable()
+        self._off()
 
     def reset(self) -> None:
         if not self._state.enabled:
@@ -123,11 +127,7 @@ class EmulatedCounter(EngineCounter):
         return Reading(values, elapsed, elapsed, missing="; ".join(gaps) or None)
 
     def close(self) -> None:
-        lib.emulator_close(self._state)
-
-    def __del__(self, close: object = lib.emulator_close) -> None:
-        # Bound early, since module globals may be gone at exit.
-        close(self._state)  # type: ignore[operator]
+        self._close()
 
     def native_reader(self) -> tuple[int, int]:
         return _address(ffi.addressof(lib, "emulator_thread_instructions")), 0

@@ -44,7 +44,7 @@ static char *volatile shared_code;
 static volatile long asked, answer;
 
 static void *answer_without_system_calls(void *unused) {
-    for (long served = 0; served < 2; served++) {
+    for (long served = 0; served < 5; served++) {
         while (asked == served) {
         }
         answer = call((void *)shared_code);
@@ -57,7 +57,7 @@ long replace_under_thread(void) {
     pthread_t thread;
     long sum = 0;
     pthread_create(&thread, 0, answer_without_system_calls, 0);
-    for (long number = 1; number <= 2; number++) {
+    for (long number = 1; number <= 5; number++) {
         shared_code = (char *)map((long)shared_code, PROT_READ | PROT_WRITE);
         write_returning(shared_code, number);
         protect(shared_code, PROT_READ | PROT_EXEC);
