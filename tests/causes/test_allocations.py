@@ -94,6 +94,7 @@ def test_the_function_behind_a_rise_is_named(counter):
     def load(size):
         return bytes(size)
 
+    small(), load(1)  # A first call may allocate for the interpreter.
     count(counter, lambda: (small(), load(10**5)))
     saved = summarise(counter.read().details)
     check(saved, "saved")
