@@ -145,14 +145,17 @@ def test_a_library_with_restartable_sequences_gives_no_count(tmp_path):
 
 @isolated
 def test_more_code_than_the_cache_holds(tmp_path):
-    branch = {"x86_64": "jmp 1f", "aarch64": "b 1f"}[MACHINE]
+    clear, branch = {
+        "x86_64": ("xor %eax, %eax", ".byte 0x70, 0"),  # jo to the next instruction
+        "aarch64": ("cmp x0, x0", "b.vs .+4"),
+    }[MACHINE]
     (tmp_path / "long.S").write_text(
-        f".globl f; f: .rept 2200000; nop; .endr; {branch}; 1: ret\n"
+        f".globl f; f: {clear}; .rept 700000; {branch}; .endr; ret\n"
         '.section .note.GNU-stack, "", %progbits\n'
     )
     function = Library(compile_library(tmp_path / "long.so", tmp_path / "long.S")).f
     reading = measure(lambda: (function(), function()))[1]
-    assert 4_400_000 < reading.values["instructions"] < 4_500_000
+    assert 1_400_000 < reading.values["instructions"] < 1_500_000
 
 
 @isolated
