@@ -103,9 +103,9 @@ static struct node *find_callee(struct node *caller, uintptr_t code)
     return edge ? edge->callee : caller;
 }
 
-/* A route is known by the C stack between the caller's hook and the callee's, and by the
-   instruction that the caller is at. Before 3.12, the stack is enough. */
-static uintptr_t route_key(PyThreadState *state, uintptr_t stack_between)
+/* A route is known by the place that called the hook, the C stack between the caller's hook and
+   the callee's, and, from 3.12, the instruction that the caller is at. */
+static uintptr_t route_key(PyThreadState *state, void *called_from, uintptr_t stack_between)
 {
     unsigned char opcode = 0;
 #if PY_VERSION_HEX >= 0x030C0000
@@ -122,7 +122,7 @@ static uintptr_t route_key(PyThreadState *state, uintptr_t stack_between)
 #else
     (void)state;
 #endif
-    return stack_between << CHAR_BIT | opcode;
+    return (uintptr_t)called_from << 32 ^ stack_between << CHAR_BIT ^ opcode;
 }
 
 static void count_call(struct node *caller, struct node *callee, uintptr_t key)
@@ -153,7 +153,8 @@ static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing)
     struct place callee = {find_callee(caller.node, (uintptr_t)code_of(frame)), caller.depth + 1,
                            (uintptr_t)__builtin_frame_address(0)};
     if (read_total)
-        count_call(caller.node, callee.node, route_key(state, caller.stack - callee.stack));
+        count_call(caller.node, callee.node,
+                   route_key(state, __builtin_return_address(0), caller.stack - callee.stack));
     thread.place = callee;
     if (callee.depth >= DEEPEST)
         set_hook(false);
