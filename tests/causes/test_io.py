@@ -17,6 +17,8 @@ from pytest_perfidious.causes import BUCKETS, IoStatistics, check
 from pytest_perfidious.counters.io import IoSource
 from pytest_perfidious.errors import CounterIOError
 
+NOT_ONLY_OURS = ("<pipe>", "<unattributed>")
+
 needs_kernel_totals = pytest.mark.skipif(
     not os.path.exists("/proc/self/io"), reason="this kernel has no /proc/self/io"
 )
@@ -46,8 +48,13 @@ def enabled(counter):
 
 
 def files(counter):
-    """Those of the test: under xdist, another thread may be using a pipe."""
-    return IoStatistics({n: f for n, f in counter.read().details["io"].items() if n != "<pipe>"})
+    """Under xdist, another thread reads a pipe, and its first read is older than the hooks."""
+    found = counter.read().details["io"]
+    return IoStatistics({name: found[name] for name in found if name not in NOT_ONLY_OURS})
+
+
+def unattributed(counter):
+    return IoStatistics(counter.read().details["io"])["<unattributed>"]
 
 
 def test_nothing_is_counted_for_nothing(counter):
@@ -200,15 +207,15 @@ def test_what_goes_past_the_hooks_is_shown_as_unattributed(counter):
         file.write(b"seen")
         for _ in range(3):
             write(file.fileno(), b"unseen", 6)
-    missed = files(counter)["<unattributed>"]
-    assert (missed.write.calls, missed.write.bytes, missed.read.calls) == (3, 18, 0)
+    missed = unattributed(counter)
+    assert (missed.write.calls, missed.write.bytes) == (3, 18)
 
 
 @needs_kernel_totals
 def test_a_child_process_is_shown_as_unattributed(counter):
     with enabled(counter):
         subprocess.run(["sh", "-c", "printf 12345 > out"], check=True)
-    assert files(counter)["<unattributed>"].write.bytes == 5
+    assert unattributed(counter).write.bytes == 5
 
 
 def test_counters_are_independent_and_can_be_read_while_enabled(source, counter):

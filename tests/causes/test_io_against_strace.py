@@ -73,3 +73,5 @@ def test_calls_and_bytes_of_each_file_equal_straces(both, workload):
     expected = Counter({key: n for key, n in theirs.items() if is_the_workloads(key[0])})
     assert expected
     assert counted == expected
+    if workload != "database":  # The loader's reads of SQLite's library have no hook.
+        assert "<unattributed>" not in ours
