@@ -86,7 +86,7 @@ class Catalogue:
                 return source
         raise EventNotFoundError(
             f"no plugin or conftest file of this test has the source {name!r}. Move it to a "
-            "conftest.py above the test, or name its events only in the markers of tests that have it"
+            "conftest.py above the test, or name its events only in markers"
         )
 
     def canonical(self, name: str) -> str:

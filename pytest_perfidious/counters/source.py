@@ -50,7 +50,7 @@ class Reading:
     missing: str | None = None
     #: Events that have no whole count, each with the reason. They are absent from `values`.
     failures: Mapping[str, str] = field(default_factory=dict)
-    #: JSON data that explains the values, by kind: "io", "profile" or "timeline".
+    #: JSON data that explains the values, by kind, such as "io" or "profile".
     details: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -18,7 +18,7 @@ IMPROVED, NEW, OK = "improved", "new", "ok"
 #: Worst first. A test has the worst status of its events.
 STATUSES = (REGRESSED, NOT_MEASURED, UNSTEADY, IMPROVED, NEW, OK)
 RANK = {status: rank for rank, status in enumerate(STATUSES)}
-_DETAILS: tuple[str, ...] = ("io", "profile", "timeline")
+_DETAILS: tuple[str, ...] = ("allocations", "io", "profile", "timeline")
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,5 +22,5 @@ class Measurement:
     missing: str | None = None
     #: Advice for the summary of a save, such as "warm-up hides most of the work: write ...".
     advice: tuple[str, ...] = ()
-    #: JSON data that explains the counts, by kind: "io", "profile" or "timeline".
+    #: JSON data that explains the counts, by kind, such as "io" or "profile".
     details: Mapping[str, Any] = field(default_factory=dict)
