@@ -89,6 +89,13 @@ def test_a_storm_of_signals_changes_no_result(native, names):
 
 
 @isolated
+def test_nested_handlers_share_the_alternate_stack(native):
+    result, reading = measure(native.nest_on_alternate_stack)
+    assert result == 0
+    assert not reading.failures
+
+
+@isolated
 def test_a_signal_still_interrupts_a_sleep(native, names):
     assert measure(native.interrupt_sleep, names=names)[0] == errno.EINTR
 

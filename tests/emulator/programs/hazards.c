@@ -163,6 +163,22 @@ long compute_in_storm(long wanted) {
     return wrong;
 }
 
+static void wait_for_ticks(int signal, siginfo_t *info, void *frame) {
+    for (ticks = 0; ticks < 200;) {
+        set_timer(1 + ticks % 8, 0);
+        for (int i = 0; i < 20; i++) is_own_handler();
+    }
+    set_timer(0, 0);
+}
+
+/* One handler on the alternate stack is interrupted by another, mostly in system calls. */
+long nest_on_alternate_stack(void) {
+    rounds_in_handler = 1;
+    handle(SIGALRM, tick);
+    handle(SIGUSR1, wait_for_ticks);
+    return raise(SIGUSR1);
+}
+
 long interrupt_sleep(void) {
     rounds_in_handler = 1;
     handle(SIGALRM, tick);
