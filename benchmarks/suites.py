@@ -42,7 +42,7 @@ class Suite:
         return sorted(str(path.relative_to(folder)) for path in folder.glob(self.pattern))
 
 
-YARL = Suite("yarl", "1.25.1", "yarl", "tests/test_*_benchmarks.py", ("covdefaults",))
+YARL = Suite("yarl", "1.25.1", "yarl", "tests/test_*_benchmarks.py", ("covdefaults", "cython"))
 MULTIDICT = Suite("multidict", "7.3.0", "multidict", "tests/test_*_benchmarks.py")
 ATTRS = Suite("attrs", "26.2.0", "src", "benchmarks", ("hypothesis",))
 CATTRS = Suite("cattrs", "26.2.1", "src", "bench", ("msgspec", "orjson"))

@@ -75,8 +75,9 @@ class Perf:
 class Benchmark:
     """The `benchmark` fixture of pytest-benchmark and pytest-codspeed, counting one call."""
 
-    enabled = True
-    disabled = False
+    # There are no timings, which is the state that suites know as disabled.
+    enabled = False
+    disabled = True
     stats = None
 
     def __init__(self, meter: Meter, item: pytest.Item) -> None:
@@ -84,6 +85,7 @@ class Benchmark:
         self.group = marker.kwargs.get("group") if marker else None
         self.name = item.name
         self.fullname = item.nodeid
+        self.params = item.callspec.params if hasattr(item, "callspec") else None
         self.extra_info: dict[str, Any] = {}
         self._meter = meter
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
 #: Registered only in the measuring process, where this plugin stands back.
 SERVER_PLUGIN = "perfidious-server"
 
-#: `sys.path` before any conftest file added to it.
+#: `sys.path` and `os.environ` before any conftest file changed them.
 import_path: list[str] = []
+environment: dict[str, str] = {}
 
 _STARTING = ("perf", "perf_events", "perf_save", "perf_against", "perf_all")
 
@@ -51,6 +53,8 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     import_path[:] = sys.path
+    environment.clear()
+    environment.update(os.environ)
     group = parser.getgroup("perfidious", "counter regression testing")
     group.addoption("--perf", action="store_true", help="measure marked tests and compare them")
     for name, value, text in _OPTIONS:

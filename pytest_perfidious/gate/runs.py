@@ -125,7 +125,7 @@ def _measuring(results: Collection[Result], run: Run, rules: Rules) -> Iterator[
             rules.strict,
         )
     elif not results and not overlooked:
-        yield "Nothing was measured, as no marked test ran and passed.", rules.strict
+        yield "Nothing was measured, as no marked test ran and passed.", True
     elif not _counted(results):
         yield "Tests are marked, but none could be measured.", True
     elif overlooked:

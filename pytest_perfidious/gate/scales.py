@@ -41,7 +41,10 @@ class Scale:
         return max(abs(count) * self.share, self.event.floor)
 
     def spread(self, samples: Sequence[Count]) -> Count:
-        ordered = sorted(samples)
+        # The first pass may have filled a cache on disk, which says nothing of later ones.
+        rest = max(samples[1:], default=samples[0])
+        cold = samples[0] - rest > WIDEST * self.tolerance(rest)
+        ordered = sorted(samples[1:] if cold and not self.event.noisy else samples)
         least = ordered[0]
         if least == ordered[-1]:
             return 0
@@ -97,12 +100,11 @@ class Scale:
         samples, tolerance = figure.samples, self.tolerance(figure.value)
         noticeable = tolerance if self.event.noisy else NOTICEABLE * tolerance
         scattered = max(max(samples) - min(samples), self.saved_spread) > noticeable
-        if self.saving or figure.status == REGRESSED or (figure.status == IMPROVED and strict):
-            return len(samples) < (SAMPLES_IN_DOUBT if scattered else SAMPLES)
+        at_stake = figure.status == REGRESSED or (figure.status == IMPROVED and strict)
         # It passes whatever comes next, but a rise that is only layout should not be reported.
-        if figure.status == OK and figure.value - (self.baseline or 0) > noticeable:
-            return len(samples) < (SAMPLES_IN_DOUBT if scattered else 2)
-        return False
+        risen = figure.status == OK and figure.value - (self.baseline or 0) > noticeable
+        wanted = SAMPLES_IN_DOUBT if scattered else SAMPLES
+        return (self.saving or at_stake or risen) and len(samples) < wanted
 
     def to_save(self, figure: Figure) -> tuple[Count, Count] | None:
         """A count within its tolerance stays, so that small regressions cannot creep in."""

@@ -50,7 +50,7 @@ class MeasuringProcess:
                 self._push(job)
                 self._await_ready()
         except NotCountedError as error:
-            explained = type(error)(f"{error}{self._last_output()}")
+            explained = type(error)(self._explain(error))
             self._refused = (jobs[: len(self._chain) - 1], explained)
             self.close()
             raise explained from None
@@ -115,9 +115,10 @@ class MeasuringProcess:
                 raise (SourceMissingError if reply.final else NotCountedError)(reply.reason)
             stage.ready = reply
 
-    def _last_output(self) -> str:
+    def _explain(self, error: NotCountedError) -> str:
         """Only a failed start-up leaves its cause in the log; later output is captured."""
         if len(self._chain) > 2:
-            return ""
+            return str(error)
         lines = self._launch.log.read_text("utf-8", "replace").strip().splitlines()
-        return f": {' '.join(lines[-3:])}" if lines else ""
+        start = "a second pytest, which runs the conftest files' hooks too, could not be started"
+        return ": ".join([start, str(error), *filter(None, [" ".join(lines[-3:])])])

@@ -58,6 +58,7 @@ class TestRunner:
         self._meter: CountingMeter | None = None
         self._recorder: Recorder | None = None
         self._error: str | None = None
+        self._skipped = False
         self._attempts = 0
         self._wide_fixtures: dict[str, float] = {}
         manager = config.pluginmanager
@@ -89,6 +90,7 @@ class TestRunner:
             Outcome(
                 meter.regions(passed=self._error is None),
                 error=self._error,
+                skipped=self._skipped,
                 obstacle=meter.obstacle,
                 waiting_for=meter.waiting_for if self._error else None,
                 rerun=self._attempts > 1,
@@ -142,6 +144,7 @@ class TestRunner:
             or report.outcome not in ("failed", "skipped")
         ):
             return
+        self._skipped = report.skipped
         crash = getattr(report.longrepr, "reprcrash", None)
         if isinstance(report.longrepr, tuple):
             message = report.longrepr[-1]

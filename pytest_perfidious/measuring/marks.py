@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -88,6 +89,12 @@ def wide_fixtures(item: pytest.Item) -> list[str]:
 
 
 def name_in_file(item: pytest.Item) -> str:
+    """The test's name in any checkout: a parameter may hold the root's path."""
+    root = f"{item.config.rootpath}{os.sep}"
+    return selecting_name(item).replace(root.encode("unicode_escape").decode(), "<root>/")
+
+
+def selecting_name(item: pytest.Item) -> str:
     """The node id after its path, without what plugins append to it, such as an xdist group."""
     chain = item.listchain()
     files = [index for index, node in enumerate(chain) if isinstance(node, pytest.File)]

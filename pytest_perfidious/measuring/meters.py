@@ -70,9 +70,21 @@ class Meter:
         warmups = self.warmups(chosen, default)
         if inspect.iscoroutinefunction(function):
             return self._warm_and_wait(function, args, kwargs, warmups)
+        # Behind a plain decorator or a lambda, only its result shows a function to be async.
+        for done in range(1, warmups + 1):
+            if inspect.iscoroutine(result := function(*args, **kwargs)):
+                return self._go_on_warming(result, function, args, kwargs, warmups - done)
+        result = self.call(function, args, kwargs)
+        return self.wait(result) if inspect.iscoroutine(result) else result
+
+    async def _go_on_warming(
+        self, started: Any, function: Callable[..., Any], args: Any, kwargs: Any, warmups: int
+    ) -> Any:
+        __tracebackhide__ = True
+        await started
         for _ in range(warmups):
-            function(*args, **kwargs)
-        return self.call(function, args, kwargs)
+            await function(*args, **kwargs)
+        return await self.wait(self.call(function, args, kwargs))
 
     async def _warm_and_wait(
         self, function: Callable[..., Any], args: Any, kwargs: Any, warmups: int
@@ -138,7 +150,7 @@ class ReplayMeter(Meter):
 
 
 class CountingMeter(Meter):
-    """A measured run: in a fork, or in place under `isolation="none"`."""
+    """A measured run: in a fork or, with no `known`, in place under `isolation="none"`."""
 
     def __init__(
         self,
@@ -151,6 +163,7 @@ class CountingMeter(Meter):
         self.default_warmup: int | None = None
         self.waiting_for: str | None = None
         self._marked_warmup = marked_warmup
+        self._in_place = known is None
         self._known = known or {}
         self._swap_warmup = swap_warmup
 
@@ -158,6 +171,9 @@ class CountingMeter(Meter):
         for calls in (chosen, self._marked_warmup):
             if calls is not None:
                 return calls
+        if self._in_place:
+            # This run's outcome is the test's own, and an extra call could change it.
+            return 0
         self.default_warmup = default
         return 1 - default if self._swap_warmup else default
 

@@ -96,7 +96,8 @@ class Measurer:
         events = Catalogue(get_engine(self._launch.engine)).resolve("instructions")
 
         def check(tally: Tally, source: str) -> None:
-            usual = tally.passes[0].outcome
+            # Not the first, which may have filled a cache on disk.
+            usual = [one.outcome for one in tally.passes if events[0] in one.gated][-1]
             run = replace(self._job(tally, events), swap_warmup=True)
             # A body that is called twice may wait for something that it used up.
             swapped = self._run(tally, 0, source, run, timeout=2 + 5 * usual.seconds)
@@ -106,6 +107,7 @@ class Measurer:
             tally
             for tally in tallies
             if tally.passes
+            and not tally.cold
             and tally.passes[0].outcome.default_warmup is not None
             and events[0] in tally.passes[0].gated
         ]
@@ -150,6 +152,11 @@ class Measurer:
         ):
             tally.body = True
             outcome = self._settled_run(catalogue, tally, layout, group)
+        if first and outcome.error and outcome.default_warmup:
+            tally.cold = True
+            cold = self._settled_run(catalogue, tally, layout, group)
+            tally.cold = not cold.error
+            outcome = cold if tally.cold else outcome
         if outcome.rerun:
             again = self._settled_run(catalogue, tally, layout, group)
             outcome = outcome if again.error else again
@@ -177,7 +184,9 @@ class Measurer:
         return self._settled_run(catalogue, tally, layout, group, stuck | {place})
 
     def _job(self, tally: Tally, events: tuple[Event, ...]) -> Run:
-        return Run(tally.name, events, tally.body, {} if tally.body else tally.readings())
+        return Run(
+            tally.name, events, tally.body, {} if tally.body else tally.readings(), tally.cold
+        )
 
     def _run(
         self, tally: Tally, layout: int, source: str, run: Run, timeout: float | None = None

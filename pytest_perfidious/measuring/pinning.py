@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from pytest_perfidious.counters.source import Engine
 
 _SET = {
     "PYTHONHASHSEED": "0",
+    "COLUMNS": "80",
+    "LINES": "24",
     # Otherwise a function's first call pays for its look-up, unless earlier code has made one.
     "LD_BIND_NOW": "1",
     # Idle workers of these pools spin.
@@ -30,6 +32,12 @@ _SET = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
 _REMOVED_PREFIXES = ("CODSPEED_", "COV_CORE_", "COVERAGE_PROCESS_", "MALLOC_", "PYTHON")
+_XDIST = (
+    "PYTEST_XDIST_TESTRUNUID",
+    "PYTEST_XDIST_WORKER",
+    "PYTEST_XDIST_WORKER_COUNT",
+    "PYTHONPATH",
+)
 _REMOVED = {"PYTEST_CURRENT_TEST", "PYTEST_DEBUG"}
 # These find code, or change what it does; the interpreter's other variables only add work.
 _KEPT = {
@@ -47,9 +55,7 @@ _KEPT = {
 
 # By argparse destination. Those of a plugin that is not installed are passed over.
 _OPTIONS: dict[str, object] = {
-    # Selection and order.
-    "keyword": "",
-    "markexpr": "",
+    # Selection and order. -k and -m stay, since conftest files read them; the server ignores them.
     "deselect": None,
     "ignore": None,
     "ignore_glob": None,
@@ -76,6 +82,7 @@ _OPTIONS: dict[str, object] = {
     "fulltrace": False,
     "setupshow": False,
     "log_cli_level": None,
+    "log_file_level": None,
     "usepdb": False,
     "trace": False,
     # The user's files.
@@ -103,13 +110,15 @@ _OPTIONS: dict[str, object] = {
 }
 
 
-def pinned_environment(engine: Engine) -> dict[str, str]:
+def pinned_environment(engine: Engine, variables: Mapping[str, str]) -> dict[str, str]:
     inherited = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in variables.items()
         if name in _KEPT or not (name in _REMOVED or name.startswith(_REMOVED_PREFIXES))
     }
-    merged = {**inherited, **_SET, **engine.pinned_variables()}
+    # Copying `os.environ` then costs the same with xdist as without.
+    stand_ins = {f"NO_{name}": "" for name in _XDIST if name not in inherited}
+    merged = {**stand_ins, **inherited, **_SET, **engine.pinned_variables()}
     return {name: value for name, value in merged.items() if value is not None}
 
 

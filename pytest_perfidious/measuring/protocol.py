@@ -27,10 +27,10 @@ TIMELINE = "timeline"
 class Redirect:
     """Makes a measuring process import another revision of the project, and nothing of this one."""
 
-    #: Each top-level module's file in that revision; None for one that it does not have.
+    #: Each outermost module's file in that revision; None for one that it does not have.
     modules: Mapping[str, Path | None]
     #: Where that revision's files are.
-    revision: Path
+    revision: tuple[Path, ...]
     working_tree: Path
     #: Folders inside the working tree that are not the project's, such as a virtual environment.
     shared: tuple[Path, ...]
@@ -113,6 +113,8 @@ class Outcome:
     regions: Regions = field(default_factory=dict)
     #: Why the test did not pass.
     error: str | None = None
+    #: The error is a skip or an expected failure.
+    skipped: bool = False
     #: Why its counter could not be opened.
     obstacle: str | None = None
     #: The event that it stopped on reading, since only another pass can give it.

@@ -20,7 +20,8 @@ class Redirector:
 
     def __init__(self, redirect: Redirect) -> None:
         self._modules = redirect.modules
-        self._revision = f"{redirect.revision}{os.sep}"
+        self._prefixes = tuple(f"{name}." for name in redirect.modules)
+        self._revision = tuple(f"{folder}{os.sep}" for folder in redirect.revision)
         self._working_tree = f"{redirect.working_tree}{os.sep}"
         self._shared = tuple(f"{folder}{os.sep}" for folder in redirect.shared)
         sys.meta_path.insert(0, self)
@@ -37,7 +38,7 @@ class Redirector:
         for name, file in self._loaded_files():
             if file.startswith(self._revision):
                 continue
-            if name.partition(".")[0] in self._modules or (
+            if f"{name}.".startswith(self._prefixes) or (
                 file.startswith(self._working_tree) and not file.startswith(self._shared)
             ):
                 return file

@@ -39,6 +39,9 @@ from pytest_perfidious.measuring.recorder import warm_harness
 from pytest_perfidious.measuring.redirect import Redirector
 from pytest_perfidious.plugin import SERVER_PLUGIN
 
+# Bound early, in case a test leaves `os` patched.
+_list_folder = os.listdir
+
 
 class Link:
     """This process's end of the connection to the user's pytest."""
@@ -83,7 +86,7 @@ def serve(descriptor: int, engine_name: str, event_names: str) -> NoReturn:
         sys.argv[:] = ["pytest", *job.arguments]
         pytest.main(list(job.arguments), [*_restore_plugins(job.plugins), server])
         # pytest has printed why; the client adds the end of that output.
-        link.refuse("pytest did not start")
+        link.refuse("it stopped")
     # Exit handlers and pytest's closing hooks write to the user's files.
     os._exit(0)
 
@@ -105,6 +108,7 @@ class Server:
     def __init__(self, link: Link, job: Configure, engine: Engine) -> None:
         self._link, self._job, self._engine = link, job, engine
         self._redirector = job.redirect and Redirector(job.redirect)
+        self._kept = {0, 1, 2, link.connection.fileno()}
         self._file: Path | None = None
         self._ballast: list[object] = []
         self._collection_problem: str | None = None
@@ -162,6 +166,8 @@ class Server:
         steadying.seed_random(0)
         self._file = job.path
         session.config.args = [str(job.path)]
+        manager, hook = session.config.pluginmanager, "pytest_collection_modifyitems"
+        setattr(manager.hook, hook, manager.subset_hook_caller(hook, [manager.get_plugin("mark")]))
         session.perform_collect()
         if self._collection_problem and not session.items:
             self._link.refuse(f"the file cannot be collected alone: {self._collection_problem}")
@@ -185,9 +191,8 @@ class Server:
             if self._redirector:
                 message = replace(message, leak=self._redirector.find_leak())
             # The next test may start before this process is gone, and want its locks and ports.
-            kept = self._link.connection.fileno()
-            os.closerange(3, kept)
-            os.closerange(kept + 1, os.sysconf("SC_OPEN_MAX"))
+            for descriptor in set(map(int, _list_folder("/proc/self/fd"))) - self._kept:
+                os.closerange(descriptor, descriptor + 1)
         self._link.connection.send(message)
 
     def _load_source(self, config: pytest.Config, job: Collect) -> Source:

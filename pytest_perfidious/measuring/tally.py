@@ -34,6 +34,8 @@ class Tally:
     body_if_no_region: bool = False
     #: Of its parameters in the native run; None if they need not be the same.
     fingerprint: str | None = None
+    #: It passes only without the default warm-up call, which uses its input up.
+    cold: bool = False
     share: Share | None = None
     passes: list[Pass] = field(default_factory=list)
     #: Passes that only fetched a count for the test itself to read.
@@ -47,6 +49,13 @@ class Tally:
     @property
     def region_names(self) -> list[RegionName]:
         return list(dict.fromkeys(name for one in self.passes for name in one.outcome.regions))
+
+    @property
+    def fault(self) -> str | None:
+        """What stopped it, if that was not its own skip or expected failure."""
+        outcomes = [one.outcome for one in self.passes if not one.outcome.skipped]
+        faults = (outcome.error or outcome.obstacle for outcome in outcomes)
+        return next(filter(None, faults), self.obstacle)
 
     def readings(self, gated: Mapping[RegionName, Mapping[str, Count]] | None = None) -> Regions:
         """For the test to read. Each event's comes from the pass that gave its `gated` value."""
@@ -113,10 +122,7 @@ def _why_not(event: Event, readings: Sequence[Reading], outcome: Outcome) -> str
     if outcome.obstacle:
         return outcome.obstacle
     if outcome.error:
-        advice = _IN_PLACE
-        if outcome.default_warmup:
-            advice = f"If it cannot be called twice, give it warmup=0. {advice}"
-        return f"it did not pass when run alone: {outcome.error.rstrip('.')}. {advice}"
+        return f"it did not pass when run alone: {outcome.error.rstrip('.')}. {_IN_PLACE}"
     return f"when run alone, it did not count this region. {_IN_PLACE}"
 
 

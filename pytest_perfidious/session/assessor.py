@@ -19,8 +19,7 @@ from pytest_perfidious import plugin
 from pytest_perfidious.counters.catalogue import Catalogue
 from pytest_perfidious.counters.source import Engine
 from pytest_perfidious.gate.baselines import Baselines
-from pytest_perfidious.gate.entries import Entry
-from pytest_perfidious.gate.results import NOT_MEASURED, Result
+from pytest_perfidious.gate.results import Result
 from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
 from pytest_perfidious.measuring.passes import QUICK_LAYOUT, Measurer
 from pytest_perfidious.measuring.pinning import pinned_arguments, pinned_environment
@@ -73,6 +72,9 @@ class Assessor:
             case.measured = True
         if self._commit and cases:
             self._add_other_revision(cases, self._commit)
+            # Its first pass alone would be too high wherever a fresh checkout has a cache to fill.
+            for measurer, tallies in self._sides(cases)[1:]:
+                measurer.count(self._catalogue, tallies, QUICK_LAYOUT, "measuring the revision")
         doubtful = self._sample(cases, 0)
         if not self._settings.save:
             # Most doubts about a test that passes end here, without a second interpreter.
@@ -98,25 +100,29 @@ class Assessor:
             return judge(subject, measurement, entry, self.rules)
         return self._judge_against(case, subject, measurement)
 
+    def judge_idle(self, case: Case) -> list[Result]:
+        """A test that takes the fixture and never uses it matters only if it is gated."""
+        subject = case.subject
+        entry = None if self._commit else self._baselines.any_entry(subject.file, subject.node_id)
+        why = "it passed nothing to its fixture. If it is no longer to be gated, drop the fixture"
+        idle = Measurement(failures={event.name: why for event in subject.events})
+        return [judge(subject, idle, entry, self.rules)] if entry or subject.limits else []
+
     def _judge_against(self, case: Case, subject: Subject, measurement: Measurement) -> Result:
-        entry: Entry | None = None
-        before = case.before
-        problem = "a test counted in place cannot be measured in another revision"
-        if before and not before.absent:
-            earlier = before.measurement(subject.region)
-            entry = entry_from(subject, earlier, self.rules)
-            broken = before.obstacle or any(one.outcome.error for one in before.passes)
-            if entry or not broken:
-                return judge(subject, measurement, entry, self.rules)
-            problem = f"in {self.rules.against}, {next(iter(earlier.failures.values()))}"
-        elif not subject.in_place:
+        before, against = case.before, self.rules.against
+        if subject.in_place:
+            advice = f"it is counted in place, so it cannot be compared with {against}"
+            return judge(subject, replace(measurement, advice=(advice,)), None, self.rules)
+        if not before or before.absent:
             return judge(subject, measurement, None, self.rules)
+        entry = entry_from(subject, before.measurement(subject.region), self.rules)
+        if entry or not before.fault or not measurement.samples:
+            return judge(subject, measurement, entry, self.rules)
+        # The test is in both revisions, so passing it would hide whatever changed.
+        problem = f"it does not run in {against}: {before.fault}"
         failures = {event.name: problem for event in subject.events}
         result = judge(subject, Measurement(failures=failures), None, self.rules)
-        # The test is in both revisions, so passing it would hide whatever changed.
-        if before and result.status == NOT_MEASURED and measurement.samples:
-            return replace(result, failure=f"The test was not compared: {problem}")
-        return result
+        return replace(result, failure=f"The test was not compared: {problem}")
 
     def _sample(self, cases: Sequence[Case], layout: int) -> list[Case]:
         """Returns those that the gate wants another sample of."""
@@ -158,7 +164,7 @@ class Assessor:
 
         if not self._revision:
             root, build = self._config.rootpath, self._settings.build
-            self._revision = Revision(root, commit, build, self._private_folder())
+            self._revision = Revision(root, commit, build, self._cleanup)
             self._other = self._make_measurer(self._revision)
         for case in cases:
             path = self._revision.counterpart(case.tally.path)
@@ -170,10 +176,11 @@ class Assessor:
         config, engine = self._config, self._engine
         private = self._private_folder()
         place = revision.counterpart if revision else lambda path: path
-        environment = pinned_environment(engine)
+        environment = pinned_environment(engine, plugin.environment)
         import_path = list(plugin.import_path)
         if revision:
             import_path = revision.import_path(import_path)
+            environment = revision.environment(environment)
         named = [engine.find(name) for name in self._settings.events_for(())]
         usual = [event for event in named if event and not engine.obstacle(event)]
         folder = place(config.invocation_params.dir)

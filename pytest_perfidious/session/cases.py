@@ -58,6 +58,7 @@ def make_case(item: pytest.Item, settings: Settings, catalogue: Catalogue) -> Ca
     isolation = marked.isolation or settings.isolation
     name = marks.name_in_file(item)
     config = item.config
+    file_from_here = file_name(item.path, config.invocation_params.dir)
     subject = Subject(
         gated_id(item),
         file_name(item.path, config.rootpath),
@@ -65,7 +66,7 @@ def make_case(item: pytest.Item, settings: Settings, catalogue: Catalogue) -> Ca
         tolerances=tolerances,
         limits=limits,
         in_place=isolation == "none",
-        argument=f"{file_name(item.path, config.invocation_params.dir)}::{name}",
+        argument=f"{file_from_here}::{marks.selecting_name(item)}",
         line=(item.location[1] or 0) + 1,
     )
     tally = Tally(
@@ -82,6 +83,6 @@ def make_case(item: pytest.Item, settings: Settings, catalogue: Catalogue) -> Ca
 
 def _share(item: pytest.Item, name: str) -> Share:
     """Tests share a set-up only if they need the same fixtures, so that selection cannot matter."""
-    indices = item.callspec.indices if hasattr(item, "callspec") else {}
-    fixtures = [f"{fixture}[{indices.get(fixture, '')}]" for fixture in marks.wide_fixtures(item)]
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    fixtures = [f"{each}[{id(parameters.get(each))}]" for each in marks.wide_fixtures(item)]
     return Share((item.parent.nodeid if item.parent else "", *fixtures), name)

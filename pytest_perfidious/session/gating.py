@@ -162,6 +162,8 @@ class Gating:
             case.tally.body or (case.tally.body_if_no_region and not regions)
         ):
             regions = {None: None}
+        if not regions:
+            return self._assessor.judge_idle(case)
         return [self._assessor.judge(case, name, entered) for name, entered in regions.items()]
 
     def _attach(self, item: pytest.Item, report: pytest.TestReport, results: list[Result]) -> None:

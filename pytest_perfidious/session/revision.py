@@ -9,16 +9,15 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+import tempfile
+from contextlib import ExitStack, suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.measuring.protocol import Redirect
+from pytest_perfidious.session.installs import importable_names, installed_copies, module_files
 
-_SOURCE_FOLDERS = {"src", "lib", "python"}
-_PROJECT_FILES = {"pyproject.toml", "setup.py", "setup.cfg"}
 # Written by build back ends from git's own data, so they hold no code to compare.
 _VERSION_FILES = {"_version.py", "version.py", "__version__.py"}
 _NOT_IMPORTED = {"conftest", "setup", "__main__", "__mp_main__", "pytest_perfidious"}
@@ -51,20 +50,23 @@ def resolve_revision(root: Path, revision: str) -> str:
 class Revision:
     """A private checkout. The working tree, its index and its repository are only read."""
 
-    def __init__(self, root: Path, commit: str, build: str | None, folder: Path) -> None:
+    def __init__(self, root: Path, commit: str, build: str | None, cleanup: ExitStack) -> None:
         self._top = Path(_git(root, "rev-parse", "--show-toplevel")).resolve()
-        self._folder = folder.resolve()
-        self._copy, self._site = self._folder / "tree", self._folder / "site"
+        self._copy = _lookalike(self._top, cleanup)
+        self._site = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
         places = map(Path, [sys.prefix, sys.base_prefix, *_site_folders()])
         self._shared = tuple(
             place.resolve() for place in places if self._top in place.resolve().parents
         )
-        self._site.mkdir(parents=True)
         _clone(self._top, commit, self._copy)
         if build:
             self._build(build, self.counterpart(root))
         listed = _git(self._top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        files = (self._top / name for name in listed.split("\0") if name.endswith((".py", ".toml")))
+        files = (
+            self._top / name
+            for name in listed.split("\0")
+            if name.endswith((".py", ".toml", ".cfg"))
+        )
         self._sources = {file for file in files if self._is_project(file) and file.exists()}
 
     def counterpart(self, path: Path) -> Path:
@@ -75,16 +77,27 @@ class Revision:
     def import_path(self, entries: list[str]) -> list[str]:
         return [str(self._site), *(str(self.counterpart(Path(entry))) for entry in entries)]
 
+    def environment(self, variables: dict[str, str]) -> dict[str, str]:
+        def moved(part: str) -> str:
+            inside = part.startswith(str(self._top)) and os.path.exists(part)
+            there = self.counterpart(Path(part)) if inside else None
+            return str(there) if there and there.exists() else part
+
+        separator = os.pathsep
+        return {k: separator.join(map(moved, v.split(separator))) for k, v in variables.items()}
+
     def redirect(self) -> Redirect:
         """Call this after collection, when the tests' imports can be found."""
         modules = {}
         for name, (used, source) in self._project_modules().items():
-            installed = PathFinder.find_spec(name, [str(self._site)])
+            installed = PathFinder.find_spec(
+                name, [str(self._site.joinpath(*name.split(".")[:-1]))]
+            )
             file = Path(installed.origin) if installed and installed.origin else None
             file = file or self.counterpart(source)
             self._check_built(name, used, file)
             modules[name] = file if file.exists() else None
-        return Redirect(modules, self._folder, self._top, self._shared)
+        return Redirect(modules, (self._copy, self._site), self._top, self._shared)
 
     def _is_project(self, path: Path) -> bool:
         return path.is_relative_to(self._top) and not any(map(path.is_relative_to, self._shared))
@@ -110,34 +123,25 @@ class Revision:
             )
 
     def _project_modules(self) -> dict[str, tuple[Path, Path]]:
-        """By top-level name: the file that this run imports, and its source in the working tree."""
-        sources = dict(self._likely_sources())
-        loaded = {name.partition(".")[0] for name in sys.modules}
+        """By outermost name: the file that this run imports, and its source in the working tree."""
         found = {}
-        for name in (sources.keys() | loaded) - sys.stdlib_module_names - _NOT_IMPORTED:
+        for name, (used, source) in installed_copies(self._top, self._sources, self._is_project):
+            self._check_installed(name, used, source)
+            found[name] = used, source
+        loaded = {name.partition(".")[0] for name in sys.modules}
+        nearby = {name for name, _ in importable_names(self._sources) if "." not in name}
+        for name in (loaded | nearby) - sys.stdlib_module_names:
             spec = None
             with suppress(ImportError, ValueError, AttributeError):
                 spec = importlib.util.find_spec(name)
-            if not (spec and spec.origin and spec.has_location):
-                continue
-            used = Path(spec.origin).resolve()
-            if self._is_project(used):
-                found[name] = used, used
-            elif name in sources:
-                self._check_installed(name, used, sources[name])
-                found[name] = used, sources[name]
-        return found
-
-    def _likely_sources(self) -> Iterator[tuple[str, Path]]:
-        homes = {self._top} | {file.parent for file in self._sources if file.name in _PROJECT_FILES}
-        homes |= {home / name for home in homes for name in _SOURCE_FOLDERS}
-        for file in sorted(self._sources):
-            module = file.parent if file.name == "__init__.py" else file
-            if module.parent in homes and file.suffix == ".py":
-                yield module.name.removesuffix(".py"), file
+            if spec and spec.origin and spec.has_location:
+                used = Path(spec.origin).resolve()
+                if self._is_project(used):
+                    found[name] = used, used
+        return {name: files for name, files in found.items() if name not in _NOT_IMPORTED}
 
     def _check_installed(self, name: str, used: Path, source: Path) -> None:
-        for file in _module_files(source):
+        for file in module_files(source):
             twin = used.parent / file.relative_to(source.parent)
             if file in self._sources and twin.exists() and not filecmp.cmp(file, twin, False):
                 raise SettingError(
@@ -150,7 +154,7 @@ class Revision:
         if other.is_relative_to(self._site):
             return
         tracked = {self.counterpart(file) for file in self._sources}
-        for file in _module_files(used):
+        for file in module_files(used):
             twin = other.parent / file.relative_to(used.parent)
             if twin.exists() or twin in tracked or not other.parent.exists():
                 continue
@@ -163,10 +167,18 @@ class Revision:
             )
 
 
-def _module_files(file: Path) -> list[Path]:
-    if file.name != "__init__.py":
-        return [file]
-    return [path for path in file.parent.rglob("*") if path.suffix in (".py", ".so")]
+def _lookalike(top: Path, cleanup: ExitStack) -> Path:
+    """A new folder as deep as `top`, and as long, since work on `__file__` grows with both."""
+    depth = len(Path(tempfile.gettempdir()).resolve().parts) + 1
+    spare = len(str(Path(*top.parts[:depth]))) - len(
+        os.path.join(tempfile.gettempdir(), "12345678")
+    )
+    folder = cleanup.enter_context(
+        tempfile.TemporaryDirectory(
+            prefix="p" * min(max(spare, 1), 200), ignore_cleanup_errors=True
+        )
+    )
+    return Path(folder, *top.parts[depth:]).resolve()
 
 
 def _clone(repository: Path, commit: str, target: Path) -> None:

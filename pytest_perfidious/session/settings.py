@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -112,10 +114,26 @@ def check_for_measuring(settings: Settings, config: pytest.Config) -> None:
             f"the baselines folder {settings.baselines} does not exist. Correct its name, or "
             f"create it: {shlex.join(settings.save_command)}"
         )
+    _check_root(config)
     if config.option.perf_prune and not settings.save:
         raise SettingError("--perf-prune changes the baselines, so it needs --perf-save too")
     if config.getoption("codspeed", False):
         raise SettingError("--codspeed and a --perf run both take the benchmarks: choose one")
+
+
+def _check_root(config: pytest.Config) -> None:
+    """pytest picks its root before it knows our options, and takes their values for test paths."""
+    here, arguments = config.invocation_params.dir, list(map(str, config.invocation_params.args))
+    if config.option.rootdir or (config.inipath and here.is_relative_to(config.inipath.parent)):
+        return
+    for option, value in pairwise(arguments):
+        path = Path(os.path.abspath(here / value))
+        takes_path = option.removeprefix("--perf-") in (*REPORTS, "baselines")
+        if takes_path and os.path.exists(path) and not path.is_relative_to(here):
+            raise SettingError(
+                f"pytest took {value} for a test path, which can move its root away from the "
+                f"baselines. Write {shlex.quote(f'{option}={value}')}"
+            )
 
 
 def _seconds(name: str, text: str, default_unit: str | None) -> float:
@@ -136,4 +154,7 @@ def _save_command(config: pytest.Config) -> tuple[str, ...]:
             command.append(f"--perf-{name}")
         elif given:
             command.append(f"--perf-{name}={given if isinstance(given, str) else ','.join(given)}")
+    # Without it, a selection in `addopts` may leave the test out.
+    if config.option.markexpr:
+        command += ["-m", config.option.markexpr]
     return tuple(command)

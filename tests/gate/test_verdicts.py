@@ -168,7 +168,7 @@ def test_fractional_and_negative_counts():
         ([2 * M] * 9, saved(), PLAIN, 3),
         ([2 * M, 3 * M] * 9, saved(), PLAIN, 6),
         ([M + 2000] * 9, saved(), PLAIN, 1),
-        ([M + 5000] * 9, saved(), PLAIN, 2),
+        ([M + 5000] * 9, saved(), PLAIN, 3),
         ([M + 5000] * 3 + [M], saved(spread=5000), PLAIN, 4),
         ([M // 2] * 9, saved(), PLAIN, 1),
         ([M // 2] * 9, saved(), STRICT, 3),

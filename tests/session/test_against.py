@@ -64,6 +64,56 @@ def test_regression_is_caught_in_every_layout(project, tmp_path, layout):
     assert state == (git(project, "status", "--porcelain"), git(project, "worktree", "list"))
 
 
+def test_installed_namespace_package_in_an_odd_folder_is_redirected(project, tmp_path):
+    commit(project, "code/acme/mylib/__init__.py")
+    project.edit("tests/test_a.py", "from mylib", "from acme.mylib")
+    git(project, "commit", "-am", "second")
+    project.edit("code/acme/mylib/__init__.py", "10_000", "10_300")
+    shutil.copytree(project.root / "code", tmp_path / "site")
+    run = project.run("--perf-against=HEAD", env={"PYTHONPATH": str(tmp_path / "site")})
+    assert run.statuses == {"test_work": "regressed", "test_other": "ok"}, run
+
+
+def test_paths_in_ids_or_in_the_work_and_a_mended_xfail_raise_no_alarm(project):
+    body = """
+    import pathlib
+
+    @pytest.mark.parametrize("path", [__file__])
+    def test_path(perf, path): perf(lambda: pathlib.Path(path).resolve())
+
+    @pytest.mark.xfail
+    def test_mended(perf): perf(lambda: 1 / 0)
+    """
+    project.write("test_b.py", SPIN, body)
+    commit(project, "mylib.py")
+    project.edit("test_b.py", "1 / 0", "1")
+    project.edit("test_b.py", "@pytest.mark.xfail", "")
+    run = project.run("--perf-against=HEAD", "test_b.py")
+    assert run.statuses == {"test_path[<root>/test_b.py]": "ok", "test_mended": "new"}, run
+
+
+def test_fresh_checkouts_cold_cache_and_conftests_variables_hide_nothing(project):
+    conftest = "import os\nos.environ.setdefault('APP_HOME', os.path.dirname(__file__))\n"
+    body = """
+    import os, pathlib
+
+    @pytest.mark.counters
+    def test_cached():
+        home = pathlib.Path(os.environ["APP_HOME"])
+        if not (home / "cache").exists():
+            spin(100_000)
+            (home / "cache").touch()
+        spin(int((home / "rounds").read_text()))
+    """
+    project.write("conftest.py", conftest)
+    project.write("test_b.py", SPIN, body)
+    project.write("rounds", "10000")
+    commit(project, "mylib.py")
+    project.write("rounds", "11000")
+    project.write("cache", "")
+    assert project.run("--perf-against=HEAD", "test_b.py").statuses == {"test_cached": "regressed"}
+
+
 def test_unchanged_tree_passes_under_xdist(project):
     commit(project, "mylib.py")
     run = project.run("--perf-against=HEAD", "-n2", plugins=["xdist"])

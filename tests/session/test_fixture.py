@@ -82,11 +82,11 @@ def test_reading_too_early_or_an_uncounted_event_says_what_to_do(project):
     assert '@pytest.mark.counters("cycles")' in run
 
 
-def test_failure_in_the_fork_after_the_last_region_keeps_its_count(project):
+def test_tests_that_cannot_bear_a_warm_up_or_that_raise_are_still_counted(project):
     body = """
     def test_called_once(perf):
         calls = []
-        perf(calls.append, 1)
+        perf(calls.append, 1, warmup=1)
         assert calls == [1]
 
     def test_expected_error(perf):
@@ -96,14 +96,17 @@ def test_failure_in_the_fork_after_the_last_region_keeps_its_count(project):
     def test_cannot_repeat(perf):
         perf([1].pop)
 
+    def test_uses_its_input_up(perf):
+        assert perf(sum, map(spin, [1000] * 10)) == 15_000
+
     @pytest.mark.counters
     def test_unused_fixture(perf):
         spin(1000)
     """
     project.write("test_a.py", SPIN, body)
     run = project.run("--perf")
-    assert set(run.counts()) == {"test_called_once", "test_expected_error", "test_unused_fixture"}
-    assert "warmup=0" in run.tests["test_cannot_repeat"]["reason"]
+    counts = run.counts()
+    assert len(counts) == 5 and counts["test_uses_its_input_up"] > 8 * counts["test_unused_fixture"]
 
 
 def test_save_names_tests_whose_warmth_hides_their_work(project):

@@ -80,6 +80,19 @@ def test_strict_fails_new_improved_and_vanished_tests(saved):
     assert "2 failed" in strict and "test_call" in strict.report["problems"][0]
 
 
+def test_gated_test_that_stops_using_its_fixture_fails(saved):
+    saved.edit("test_a.py", "perf(spin, 10_000)", "spin(10_000)")
+    run = saved.run("--perf")
+    assert "1 failed, 1 passed" in run and "passed nothing to its fixture" in run
+
+
+def test_report_path_that_would_move_the_root_is_refused(saved, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/summary.md").touch()
+    run = saved.run("--perf", "--perf-markdown", "../out/summary.md")
+    assert run.status == 4 and "--perf-markdown=../out/summary.md" in run
+
+
 def test_nothing_compared_fails_the_run(saved):
     saved.edit("test_a.py", "def test_", "def test_other_")
     run = saved.run("--perf")

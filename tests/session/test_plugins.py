@@ -10,6 +10,9 @@ import pytest
 from tests.projects import SPIN
 
 MANY = """
+import os
+from unittest import mock
+
 @pytest.fixture(scope="session")
 def exclusive(request):
     worker = getattr(request.config, "workerinput", {}).get("workerid")
@@ -22,7 +25,8 @@ def exclusive(request):
 @pytest.mark.xdist_group("all")
 @pytest.mark.parametrize("size", range(COUNT))
 def test_many(size, exclusive):
-    spin(5000 + size)
+    with mock.patch.dict(os.environ):
+        spin(5000 + size)
 """
 
 
@@ -155,6 +159,11 @@ def test_only_the_awaited_body_or_test_method_is_counted(project):
             return spin(20_000)
         assert await perf(work) == 30_000
 
+    @pytest.mark.asyncio
+    async def test_awaited_lambda(perf):
+        async def work(rounds): return spin(rounds)
+        assert await perf(lambda: work(20_000)) == 30_000
+
     class TestCase(unittest.TestCase):
         def setUp(self): spin(100_000)
         def tearDown(self): spin(100_000)
@@ -168,7 +177,7 @@ def test_only_the_awaited_body_or_test_method_is_counted(project):
     project.write("pytest.ini", "[pytest]\nasyncio_default_fixture_loop_scope = function\n")
     run = project.run("--perf", "-Werror", plugins=["asyncio", "anyio"])
     counts = run.counts()
-    assert run.status == 0 and len(counts) == 7, run
+    assert run.status == 0 and len(counts) == 8, run
     assert counts.pop("test_asyncio_empty") < 100
     assert counts == pytest.approx(dict.fromkeys(counts, counts["test_sync"]), rel=0.1)
 
@@ -212,6 +221,19 @@ def test_failed_subtest_or_unittest_failure_is_not_saved(project):
     project.write("test_a.py", SPIN, body)
     assert project.run("--perf-save").status == 1
     assert set(project.entries()) == {"TestCase::test_subtests_pass"}
+
+
+def test_conftest_still_sees_the_selection(project):
+    conftest = """
+    import pytest
+
+    def pytest_collection_modifyitems(config, items):
+        for item in [] if config.option.keyword else items:
+            item.add_marker(pytest.mark.skip("only with -k"))
+    """
+    project.write("conftest.py", conftest)
+    project.write("test_a.py", SPIN, "def test_slow(perf): perf(spin, 10)\n")
+    assert project.run("--perf", "-k", "slow").statuses == {"test_slow": "new"}
 
 
 def test_pdb_opens_once_for_a_real_failure(project):
