@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from pytest_perfidious.counters.emulated.pinning import cpu_flags
+from pytest_perfidious.counters.emulated import pinning
 from tests.emulator.support import (
     MACHINE,
     PROGRAMS,
@@ -18,13 +18,15 @@ from tests.emulator.support import (
     growth,
     isolated,
     measure,
+    pinned,
+    python,
 )
 
 pytestmark = pytest.mark.skipif(MACHINE != "aarch64", reason="needs an aarch64 machine")
 
 
 def need_flag(flag):
-    if flag and flag not in cpu_flags():
+    if flag and flag not in pinning.cpu_flags():
         pytest.skip(f"needs a CPU with {flag}")
 
 
@@ -118,6 +120,18 @@ def test_the_cache_model_sees_loads_of_long_vectors(native):
 
 
 @isolated
+def test_a_block_operation_counts_once_and_pays_for_its_bytes(native):
+    need_flag("mops")
+    half = 16 << 20
+    memory = mmap.mmap(-1, 2 * half)
+    start, names = ctypes.addressof(ctypes.c_char.from_buffer(memory)), ["instructions", "cycles"]
+    result, reading = measure(native.fill_and_copy_blocks, start, 2 * half, names=names)
+    assert result == 42
+    assert reading.values["instructions"] < 100_000
+    assert reading.values["cycles"] == pytest.approx(3 * half / 64 * (4 + 30 + 2), rel=0.03)
+
+
+@isolated
 def test_code_with_guarded_branch_targets_runs_and_can_be_left_for(native, names):
     """Translated code may go native at an instruction that is no landing pad."""
     need_flag("bti")
@@ -131,3 +145,20 @@ def test_code_with_guarded_branch_targets_runs_and_can_be_left_for(native, names
         native.call(code + 8)
         os._exit(0)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1]), "the page was not guarded"
+
+
+@pytest.mark.parametrize("flag", ["atomics", "sve", "mops", "mte", "sha2"])
+def test_a_feature_that_cannot_be_hidden_changes_the_level(monkeypatch, flag):
+    levels, flags = set(), pinning.cpu_flags() | {"aes", "pmull", "sha1", "sha2"}
+    for changed in (flags | {flag}, flags - {flag}):
+        monkeypatch.setattr(pinning, "cpu_flags", lambda changed=changed: changed)
+        levels.add(pinning.level())
+    assert len(levels) == 2
+
+
+def test_pinning_hides_numpys_optional_features_without_a_warning():
+    need_flag("asimddp")
+    pytest.importorskip("numpy")
+    code = """from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
+print([name for name in __cpu_dispatch__ if __cpu_features__[name]])"""
+    assert python(code, env=pinned()) == "[]\n"

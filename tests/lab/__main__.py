@@ -1,6 +1,6 @@
 """Run pytest, or any command, in an emulated aarch64 machine that has a real PMU driver.
 
-    scripts/pmu-lab                          the whole proof of the hardware engine
+    scripts/pmu-lab                          the whole proof: both engines, on aarch64
     scripts/pmu-lab -- tests/hardware -x     pytest, with these arguments
     scripts/pmu-lab --run -- perfidious doctor
 
@@ -26,6 +26,23 @@ PROOF = [
     (Machine(), ["tests/hardware/test_gate.py"]),
     (Machine(paranoid=3), WITHOUT_COUNTERS),
     (Machine(pmu=False), WITHOUT_COUNTERS),
+]
+
+
+def emulator_tests(names):
+    # Single-stepping crawls in the guest, and its PMU is as exact an oracle.
+    files = [f"tests/emulator/test_{name}.py" for name in names.split()]
+    return [*PYTEST, "-q", *files, "-k", "not single_stepping"]
+
+
+# It has SVE, LSE, BTI and pointer authentication, of which the default CPU has none.
+NEWEST_CPU = "max,pauth-impdef=on"
+EMULATOR_PACKAGES, EMULATOR_WHEELS = ["gcc", f"libpython{image.PYTHON}-testsuite"], ["numpy"]
+EMULATOR_PROOF = [
+    (Machine(), emulator_tests("against_pmu aarch64 exact counter model changing_code")),
+    (Machine(NEWEST_CPU), emulator_tests("aarch64 signals threads")),
+    (Machine(pmu=False), ["python3", "examples/demo.py"]),
+    (Machine(), ["python3", "scripts/cpython-suite", "ctypes", "thread", "generators", "mmap"]),
 ]
 
 
@@ -59,16 +76,19 @@ def main():
         )
         command = options.arguments if options.run else PYTEST + options.arguments
         return guest.run(system, machine, command)
+    with_tools = image.system(EMULATOR_PACKAGES, EMULATOR_WHEELS, guest.warm_up)
+    parts = [(with_tools, machine, command) for machine, command in EMULATOR_PROOF]
+    parts += [(system, machine, [*PYTEST, "-q", *arguments]) for machine, arguments in PROOF]
     # A guest keeps one CPU busy.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return max(pool.map(lambda part: prove(system, *part), PROOF))
+        return max(pool.map(lambda part: prove(*part), parts))
 
 
-def prove(system, machine, arguments):
+def prove(system, machine, command):
     log = io.BytesIO()
-    status = guest.run(system, machine, [*PYTEST, "-q", *arguments], log)
+    status = guest.run(system, machine, command, log)
     output = log.getvalue().decode(errors="replace")
-    print(f"pmu-lab: {machine}: pytest {shlex.join(arguments)}\n{output}", flush=True)
+    print(f"pmu-lab: {machine}: {shlex.join(command)}\n{output}", flush=True)
     return status
 
 

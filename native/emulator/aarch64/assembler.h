@@ -10,7 +10,7 @@ enum {
     SCRATCH = 15,
     SPARE = 18,
     CURSOR = 14,
-    /* On arrival by a call or a lookup, the guest's X30. On a lookup, the address that is sought. */
+    /* On arrival by a call or a lookup, the guest's X30; on a lookup, the address sought. */
     LINK = SCRATCH,
     SOUGHT = SPARE,
     /* Registers below this one can be borrowed. */
@@ -81,7 +81,9 @@ static inline void emit_set_bit(struct builder *builder, int to, int from, int p
     emit(builder, 0xb2400000 | (-position & 63) << 16 | from << RN | to);
 }
 
-static inline void emit_read_flags(struct builder *builder, int to) { emit(builder, 0xd53b4200 | to); }
+static inline void emit_read_flags(struct builder *builder, int to) {
+    emit(builder, 0xd53b4200 | to);
+}
 
 static inline void emit_write_flags(struct builder *builder, int from) {
     emit(builder, 0xd51b4200 | from);
@@ -166,13 +168,16 @@ static inline int emit_read(struct builder *builder, int reg, int otherwise) {
 
 /* Branches */
 
-enum { JUMP = 0x14000000, SYSCALL = (int)0xd4000001, CALL = (int)0x94000000 };
-enum { JUMP_THROUGH = (int)0xd61f0000, CALL_THROUGH = (int)0xd63f0000, RETURN_TO = (int)0xd65f0000 };
+static const uint32_t JUMP = 0x14000000, CALL = 0x94000000, SYSCALL = 0xd4000001;
+static const uint32_t JUMP_THROUGH = 0xd61f0000, CALL_THROUGH = 0xd63f0000, RETURN_TO = 0xd65f0000;
 
 static inline uint32_t if_zero(int reg) { return 0xb4000000 | reg; }
 static inline uint32_t if_not_zero(int reg) { return 0xb5000000 | reg; }
 static inline uint32_t if_not_negative(int reg) { return 0xb6f80000 | reg; }
-static inline uint32_t opposite(uint32_t branch) { return branch ^ (is_flag_branch(branch) ? 1 : 1 << 24); }
+
+static inline uint32_t opposite(uint32_t branch) {
+    return branch ^ (is_flag_branch(branch) ? 1 : 1 << 24);
+}
 
 /* The target must be in reach. */
 static inline void aim_branch(uint8_t *site, const uint8_t *target) {
@@ -190,5 +195,5 @@ uint8_t *emit_far_branch(struct builder *builder, uint32_t branch);
 /* record.c. The target is in SOUGHT. */
 void emit_target_record(struct builder *builder);
 
-/* A mark's `borrowed` has a bit for each borrowed register, and these for kept ones that are lent. */
+/* A mark's `borrowed` has a bit for each borrowed register, and these for lent ones. */
 static inline uint16_t lent_bit(int reg) { return 1 << (reg == SPARE ? BORROWABLE : reg); }

@@ -147,7 +147,8 @@ static void decode_sve(uint32_t word, struct instruction *out) {
     mention(out, RN);
     mention(out, RM);
     /* PSEL names one of W12 to W15 in two bits. */
-    if (matches(word, 0xff20c000, 0x25204000)) out->arch.mentions |= 1U << (12 + field(word, 16, 2));
+    if (matches(word, 0xff20c000, 0x25204000))
+        out->arch.mentions |= 1U << (12 + field(word, 16, 2));
     if (!bit(word, 31) || is_sve_prefetch(word)) return;
     int group = field(word, 29, 2), mode = field(word, 13, 3);
     bool is_store = group == 3, is_contiguous_load = group == 1;
@@ -190,7 +191,8 @@ static void decode_control(uint32_t word, struct instruction *out) {
     out->target = out->pc + branch_distance(word);
     if (is_jump_or_call(word)) out->flow = bit(word, 31) ? FLOW_CALL : FLOW_JUMP;
     else if (is_zero_branch(word) || is_bit_branch(word)) out->flow = FLOW_CONDITIONAL;
-    else if (is_flag_branch(word)) out->flow = field(word, 0, 4) < ALWAYS ? FLOW_CONDITIONAL : FLOW_JUMP;
+    else if (is_flag_branch(word))
+        out->flow = field(word, 0, 4) < ALWAYS ? FLOW_CONDITIONAL : FLOW_JUMP;
     else if (matches(word, 0xffe0001f, 0xd4000001)) out->flow = FLOW_SYSCALL;
     else if (matches(word, 0xffc00000, 0xd5000000)) decode_system(word, out);
     /* BRK and its kin report their own address, as a fault does. */

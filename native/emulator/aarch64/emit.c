@@ -70,7 +70,8 @@ void arch_emit_add(struct builder *builder, int64_t *counter, int amount, bool f
 
 static void emit_load_target(struct builder *builder, const struct instruction *instruction) {
     uint32_t word = instruction->arch.word;
-    bool is_signed = bit(word, 11), is_signed_return = is_signed && instruction->flow == FLOW_RETURN;
+    bool is_signed = bit(word, 11);
+    bool is_signed_return = is_signed && instruction->flow == FLOW_RETURN;
     int source = is_signed_return ? X30 : register_at(word, RN);
     emit_move(builder, SOUGHT, emit_read(builder, source, SOUGHT));
     if (!is_signed) return;
@@ -95,7 +96,8 @@ void arch_emit_indirect(struct builder *builder, const struct instruction *instr
     builder->pending = (struct pending){0};
     if (instruction->flow != FLOW_RETURN) emit_target_record(builder);
     arch_emit_commit(builder);
-    if (instruction->flow == FLOW_INDIRECT_CALL) emit_address(builder, LINK, instruction->pc + WORD);
+    if (instruction->flow == FLOW_INDIRECT_CALL)
+        emit_address(builder, LINK, instruction->pc + WORD);
     else emit_move(builder, LINK, X30);
     emit_page(builder, X30, builder->context->arch.lookups);
     emit_insert_bits(builder, X30, SOUGHT, 3, LOOKUP_BITS);
@@ -131,7 +133,7 @@ uint8_t *arch_emit_change_check(struct builder *builder, const struct instructio
         emit_address(builder, SCRATCH, instruction->pc);
         add_mark(builder, instruction->pc, 0);
         emit_load_32(builder, SCRATCH, SCRATCH, i * WORD);
-        emit_number(builder, SPARE, i ? ((const uint32_t *)instruction->bytes)[i] : instruction->arch.word);
+        emit_number(builder, SPARE, word_of(instruction, i));
         emit_xor(builder, SCRATCH, SCRATCH, SPARE);
         if (i < last) changed[i] = emit(builder, if_not_zero(SCRATCH));
     }

@@ -30,6 +30,11 @@ static inline bool matches(uint32_t word, uint32_t mask, uint32_t pattern) {
     return (word & mask) == pattern;
 }
 
+/* The first word is the one that was decoded, even if another thread has rewritten it since. */
+static inline uint32_t word_of(const struct instruction *instruction, int position) {
+    return position ? ((const uint32_t *)instruction->bytes)[position] : instruction->arch.word;
+}
+
 static inline bool is_jump_or_call(uint32_t word) { return matches(word, 0x7c000000, 0x14000000); }
 static inline bool is_flag_branch(uint32_t word) { return matches(word, 0xff000000, 0x54000000); }
 static inline bool is_zero_branch(uint32_t word) { return matches(word, 0x7e000000, 0x34000000); }

@@ -46,12 +46,13 @@ static __attribute__((constructor)) void read_capabilities(void) {
 
 bool has_sve(void) { return capabilities & HAS_SVE; }
 
-#define FOR_16 ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
-#define FOR_32 ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+#define FOR_16 ".irp n, " FIRST_16 "\n"
+#define FOR_32 ".irp n, " FIRST_16 ",16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
 #define WITH_VECTORS ".arch_extension fp\n .arch_extension simd\n .arch_extension sve\n"
 /* Leaves the operand at the predicates. */
 #define MOVE_SVE_VECTORS(how) \
-    WITH_VECTORS FOR_32 how " z\\n, [%0, \\n, mul vl]\n .endr\n addvl %0, %0, 16\n addvl %0, %0, 16\n"
+    WITH_VECTORS FOR_32 how " z\\n, [%0, \\n, mul vl]\n .endr\n" \
+    "addvl %0, %0, 16\n addvl %0, %0, 16\n"
 #define MOVE_PREDICATES(how) FOR_16 how " p\\n, [%0, \\n, mul vl]\n .endr\n"
 
 void save_sve(uint8_t *state) {
@@ -78,7 +79,8 @@ static uint64_t sve_vector_length(void) {
 
 static void save_vectors(struct frame *frame) {
     uint64_t status, control;
-    __asm__ volatile(WITH_VECTORS FOR_32 "str q\\n, [%2, 16 * \\n]\n .endr\n mrs %0, fpsr\n mrs %1, fpcr"
+    __asm__ volatile(WITH_VECTORS FOR_32 "str q\\n, [%2, 16 * \\n]\n .endr\n"
+                     "mrs %0, fpsr\n mrs %1, fpcr"
                      : "=&r"(status), "=&r"(control)
                      : "r"(frame->vectors.registers)
                      : "memory");
@@ -113,7 +115,8 @@ static _Noreturn void return_from_frame(struct context *context) {
         frame->sve.vector_length = length;
     }
     ucontext_t *state = (ucontext_t *)frame->context;
-    for (int reg = X0; reg <= X30; reg++) state->uc_mcontext.regs[reg] = context->registers.general[reg];
+    for (int reg = X0; reg <= X30; reg++)
+        state->uc_mcontext.regs[reg] = context->registers.general[reg];
     state->uc_mcontext.sp = context->registers.general[SP];
     state->uc_mcontext.pc = context->registers.pc;
     state->uc_mcontext.pstate = context->registers.flags | modes();

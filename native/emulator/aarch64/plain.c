@@ -51,8 +51,7 @@ static void emit_copy(struct builder *builder, const struct instruction *instruc
     uint32_t mentions = instruction->arch.mentions;
     if (mentions & kept_registers(builder->context)) loan = emit_loan(builder, mentions, 1);
     add_mark(builder, instruction->pc, loan.borrowed);
-    for (int offset = 0; offset < instruction->length; offset += WORD)
-        emit(builder, offset ? *(const uint32_t *)(instruction->bytes + offset) : instruction->arch.word);
+    for (int i = 0; i < instruction->length / WORD; i++) emit(builder, word_of(instruction, i));
     if (loan.lent) emit_repayment(builder, &loan);
 }
 
@@ -84,8 +83,8 @@ static void emit_pc_relative(struct builder *builder, const struct instruction *
 }
 
 /* Any access between a load-exclusive and its store can make the store fail, on some CPUs every
- * time, and so can an interrupt. So the load notes what it read, and the store is a compare-and-swap
- * against that. It fails only if the value has changed, which also keeps the count steady. */
+ * time, and so can an interrupt. So the load notes what it read, and the store swaps only if that
+ * is still there. So it fails only if the value has changed, which also keeps the count steady. */
 
 static int exclusive_width(uint32_t word) { return 1 + bit(word, 21); }
 static int exclusive_value(int part) { return IN_CONTEXT(arch.exclusive_values) + 8 * part; }
@@ -116,8 +115,8 @@ static void emit_store_exclusive(struct builder *builder, const struct instructi
     uint32_t word = instruction->arch.word;
     int width = exclusive_width(word);
     struct loan loan = emit_loan(builder, instruction->arch.mentions, 1 + 2 * width);
-    const int base = loan.temporaries[0], *expected = loan.temporaries + 1, *found = expected + width;
-    const int status = expected[0];
+    const int base = loan.temporaries[0], *expected = loan.temporaries + 1;
+    const int *found = expected + width, status = expected[0];
     emit_load(builder, status, base, IN_CONTEXT(arch.exclusive_address));
     emit_difference(builder, status, register_at(word, RN), status);
     uint8_t *elsewhere = emit(builder, if_not_zero(status)), *again = builder->code;

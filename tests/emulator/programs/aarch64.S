@@ -326,6 +326,22 @@ function walk_by_long_vectors
     b.ne 1b
     ret
 
+/* (start, size): fills the first half with 42, and copies that to the second. Older assemblers
+ * know these instructions only by number. */
+function fill_and_copy_blocks
+    lsr x1, x1, 1
+    mov x15, x0
+    mov x18, x1
+    mov x14, 42
+    .inst 0x19ce064f, 0x19ce464f, 0x19ce864f /* SETP, SETM, SETE [x15]!, x18!, x14 */
+    add x15, x0, x1
+    mov x14, x0
+    mov x18, x1
+    .inst 0x190e064f, 0x194e064f, 0x198e064f /* CPYFP, CPYFM, CPYFE [x15]!, [x14]!, x18! */
+    add x0, x0, x1, lsl 1
+    ldurb w0, [x0, -1]
+    ret
+
     .data
 table:
     .quad 2, 40

@@ -7,7 +7,8 @@ static long handled, wrong;
 static void check_and_skip(int signal, siginfo_t *info, void *frame) {
     mcontext_t *state = &((ucontext_t *)frame)->uc_mcontext;
     handled++;
-    for (int reg = signal == SIGUSR1 ? 9 : 0; reg <= 30; reg++) wrong += state->regs[reg] != reg + 100;
+    for (int reg = signal == SIGUSR1 ? 9 : 0; reg <= 30; reg++)
+        wrong += state->regs[reg] != reg + 100;
     if (signal == SIGTRAP) wrong += info->si_addr != (void *)state->pc;
     state->pc += 4;
 }
