@@ -188,6 +188,7 @@ def test_samples_are_asked_for_only_while_they_matter(series, entry, rules, take
         ((1_020_000,) * 3, saved(), (1_020_000, 0)),
         ((1_050_000, M, M + 9), None, (M, 9)),
         ((1_050_000, M, 1_020_000), None, (M, 50_000)),
+        ((50 * M, M, 1_020_000), None, (M, 20_000)),
         ((1_005_000, 1_050_000, 1_080_000), saved(), (M, 75_000)),
         ((M, 1_030_000, 1_060_000), saved(spread=50_000), None),
         ((M,) * 6, saved(spread=50_000), (M, 0)),

@@ -68,7 +68,7 @@ def assert_all(finished, status, percent):
     assert f"{len(NAMES)} {'passed' if status == 'ok' else 'failed'}" in finished
     counts = [test["events"]["instructions"] for test in finished.tests.values()]
     changes = [100 * (count["value"] / count["baseline"] - 1) for count in counts]
-    # The state of malloc can move zlib's count by a part of the tolerance.
+    assert changes == pytest.approx([percent] * len(NAMES), abs=0.5)
     assert statistics.median(changes) == pytest.approx(percent, abs=0.2)
 
 
