@@ -27,7 +27,7 @@ def test_points(perf):
     perf(work)
 """
 ORDINARY = (
-    Suite("yarl", "1.25.1", "yarl", "tests/test_u*[!s].py", ("covdefaults", "cython")),
+    Suite("yarl", "1.25.1", "yarl", "tests/test_[cnqu]*[!s].py", ("covdefaults", "cython")),
     Suite(
         "markdown_it_py", "4.0.0", "markdown_it", "tests", ("pytest-regressions", "linkify-it-py")
     ),

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from pytest_perfidious.measuring import steadying
 from pytest_perfidious.measuring.recorder import Recorder
 
 
@@ -28,7 +29,7 @@ def _uncounted(step: Callable[..., Any], current: Callable[[], Recorder | None])
     def load(*args: Any, **kwargs: Any) -> Any:
         recorder = current()
         if recorder and recorder.counting and threading.current_thread() is threading.main_thread():
-            with recorder.paused():
+            with recorder.paused(), steadying.leaving_no_trace():
                 return step(*args, **kwargs)
         return step(*args, **kwargs)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -163,17 +162,12 @@ class Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave something out of the open regions, along with its push towards a collection."""
+        """Leave something out of the open regions."""
         self._counter.disable()
         regions, self._open = self._open, []
-        collecting = gc.isenabled()
-        gc.disable()
         try:
             yield
         finally:
-            if collecting:
-                gc.collect(0)
-                gc.enable()
             self._open = regions
             self._counter.enable()
 

@@ -6,7 +6,8 @@ import gc
 import random
 import sys
 import tracemalloc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
@@ -75,6 +76,20 @@ def settle() -> None:
     """Just before a count."""
     gc.collect()
     lib.steady_forget_history()
+
+
+@contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """For uncounted work in the middle of a count, whose garbage would cheapen what follows."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.collect(0)
+            gc.enable()
+        lib.steady_forget_history()
 
 
 def call_on_roomy_stack(function: Callable[[], object]) -> None:

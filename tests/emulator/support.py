@@ -85,10 +85,10 @@ def measure(body, *arguments, names=()):
         counter.close()
 
 
-def growth(function, names=(), few=1000, many=3000):
+def growth(function, names=(), few=2000, many=4000):
     """What each further round of a native function adds to each count, free of Python's share."""
     counter = open_counter(*names)
-    # The interpreter settles on specialised code after some calls.
+    # Both sizes are past the cached integers. The interpreter specialises after some calls.
     for _ in range(70):
         run(counter, function, 1)
     # Now and then it tries again, which the least of a few runs leaves out.
