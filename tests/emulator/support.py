@@ -91,8 +91,9 @@ def growth(function, names=(), few=2000, many=4000):
     # Both sizes are past the cached integers. The interpreter specialises after some calls.
     for _ in range(70):
         run(counter, function, 1)
-    # Now and then it tries again, which the least of a few runs leaves out.
-    low, high = ([run(counter, function, n)[1].values for _ in range(4)] for n in (few, many))
+    # Its retries and its allocator's slow paths come now and then, and the least leaves them out.
+    runs = [run(counter, function, n)[1].values for _ in range(12) for n in (few, many)]
+    low, high = runs[::2], runs[1::2]
     counter.close()
     return {
         name: (min(each[name] for each in high) - min(each[name] for each in low)) / (many - few)

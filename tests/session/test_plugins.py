@@ -196,7 +196,7 @@ def test_rerun_test_gives_one_clean_count(project):
         assert len(attempts) == 2
     """
     project.write("test_a.py", SPIN, body)
-    run = project.run("--perf-save", plugins=["rerunfailures", "xdist"])
+    run = project.run("--perf-save", plugins=["xdist", "rerunfailures"])
     counts = run.counts()
     assert "2 passed, 1 rerun" in run and "starts a thread" not in run
     assert counts["test_flaky"] == pytest.approx(counts["test_steady"], rel=0.1)
