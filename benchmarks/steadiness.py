@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import varied
-from suites import ATTRS, CATTRS, YARL, install_suites, run_pytest
+from suites import ATTRS, CATTRS, MULTIDICT, YARL, install_suites, run_pytest
 from tabulate import tabulate
 
-SUITES = (YARL, ATTRS, CATTRS)
+SUITES = (YARL, MULTIDICT, ATTRS, CATTRS)
 BASE = ("-q", "-n0", "--no-cov", "-p", "no:randomly")
 SHUFFLED = ("-q", "-n0", "--no-cov")
 UNRELATED = "\n\nclass Unrelated:\n    def method(self, a, b):\n        return {a: [b] * 3}\n"
@@ -51,7 +51,9 @@ VARIATIONS = (
     ),
     Variation("variables", env={"PADDING": "x" * 2345, "PYTHONMALLOC": "malloc", **CPU_SETTINGS}),
     Variation("-vv -s, load", (*BASE, "-vvv", "-s"), load=True),
-    Variation("coverage, -n 2", ("-q", "-n2", "--cov=.", "-p", "no:randomly")),
+    Variation(
+        "coverage, -n 2", ("-q", "-n2", "--cov=.", "--cov-fail-under=0", "-p", "no:randomly")
+    ),
     Variation("unrelated edit", place="p", edit=True),
     Variation("most at once", (*SHUFFLED, "-v"), {"PYTHONHASHSEED": "9"}, "a b/c", True, True),
 )
@@ -87,6 +89,11 @@ def run_variation(python, root: Path, paths: list[str], variation: Variation, ev
         return run_pytest(python, root, events, *variation.options, *paths, env=variation.env)
 
 
+def most(ordered: list[float]) -> float:
+    """The value that 99% of these are within."""
+    return ordered[-(len(ordered) // 100) - 1]
+
+
 def unchanged(python, projects, events: str) -> bool:
     drifts = defaultdict(lambda: defaultdict(list))
     widened, alarms = set(), 0
@@ -110,16 +117,16 @@ def unchanged(python, projects, events: str) -> bool:
     rows = {}
     for event, by_test in drifts.items():
         worst = sorted(map(max, by_test.values()))
-        median = statistics.median(drift for each in by_test.values() for drift in each)
-        rows[event] = (event, median, worst[-(len(worst) // 100) - 1], worst[-1])
-    headers = ["drift in %", "median", "99% of tests, at their worst", "worst"]
+        drift = sorted(drift for each in by_test.values() for drift in each)
+        rows[event] = (event, statistics.median(drift), most(drift), most(worst), worst[-1])
+    headers = ["drift in %", "median", "99% of counts", "99% of tests, at their worst", "worst"]
     print(tabulate(rows.values(), headers, floatfmt=".4f"))
     by_test = drifts["instructions"]
-    for key in sorted(by_test, key=lambda key: -max(by_test[key]))[:5]:
+    for key in sorted(by_test, key=lambda key: -max(by_test[key]))[:10]:
         print(f"  {max(by_test[key]):.3f}% {key}")
     print(f"{len(by_test)} tests, {alarms} false alarms, {len(widened)} needed a wider limit")
-    _, median, most, _ = rows["instructions"]
-    return not alarms and len(widened) <= 0.02 * len(by_test) and median < 0.01 and most <= 0.3
+    _, median, _, tail, _ = rows["instructions"]
+    return not alarms and len(widened) <= 0.02 * len(by_test) and median < 0.01 and tail <= 0.3
 
 
 def more_work(python, root: Path, events: str) -> bool:

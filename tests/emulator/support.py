@@ -85,6 +85,9 @@ def measure(body, *arguments, names=()):
         counter.close()
 
 
+CALL_JITTER = 32
+
+
 def growth(function, names=(), few=2000, many=4000):
     """What each further round of a native function adds to each count, free of Python's share."""
     counter = open_counter(*names)
@@ -95,10 +98,14 @@ def growth(function, names=(), few=2000, many=4000):
     runs = [run(counter, function, n)[1].values for _ in range(12) for n in (few, many)]
     low, high = runs[::2], runs[1::2]
     counter.close()
-    return {
-        name: (min(each[name] for each in high) - min(each[name] for each in low)) / (many - few)
-        for name in low[0]
-    }
+    found = {}
+    for name in low[0]:
+        added = min(each[name] for each in high) - min(each[name] for each in low)
+        whole = round(added / (many - few))
+        # The two calls' own few instructions can still differ, by far less than one a round.
+        exact = abs(added - whole * (many - few)) <= CALL_JITTER
+        found[name] = whole if exact else added / (many - few)
+    return found
 
 
 def assert_whole(reading, spins=1, slack=0.1):
