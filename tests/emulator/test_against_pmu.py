@@ -57,6 +57,8 @@ def count(body, names, translated):
     def run(counter, start, body, stop):
         counter.enable()
         start()
+        # The first use of SVE after a system call traps, and QEMU counts that instruction twice.
+        DATA[:20]
         body()
         stop()
         counter.disable()
