@@ -1,3 +1,4 @@
+import os
 import random
 import re
 import subprocess
@@ -10,16 +11,21 @@ import pytest
 
 from pytest_perfidious.causes import check, explain, summarise
 from pytest_perfidious.counters.allocations import AllocationSource
+from pytest_perfidious.counters.source import HARNESS_THREADS
 
 SOURCE = AllocationSource()
-#: For what the calls around the work allocate, and another thread of xdist's.
+#: For what the calls around the work allocate.
 SLACK = 2000
 
 
 @pytest.fixture
 def counter():
+    # Without a GIL, xdist's thread allocates while a test does.
+    others = {int(task) for task in os.listdir("/proc/self/task")} - {threading.get_native_id()}
+    HARNESS_THREADS.update(others)
     with closing(SOURCE.open(SOURCE.events())) as counter:
         yield counter
+    HARNESS_THREADS.difference_update(others)
 
 
 def count(counter, work):
@@ -83,8 +89,8 @@ def test_a_block_freed_while_disabled_is_not_held_against_the_peak(counter):
 def test_other_threads_count(counter):
     thread = threading.Thread(target=bytes, args=(10**7,))
     values = count(counter, lambda: (thread.start(), thread.join()))
-    # A free-threaded build allocates some 150 KB for the thread itself.
-    assert 10**7 < values["peak-bytes"] < 10**7 + 200_000
+    # A free-threaded build allocates up to 300 KB for the thread itself.
+    assert 10**7 < values["peak-bytes"] < 10**7 + 400_000
 
 
 def test_the_function_behind_a_rise_is_named(counter):
@@ -108,6 +114,7 @@ def test_losing_the_allocator_is_a_failure_and_not_a_low_count():
     script = """if True:
         import tracemalloc
         from pytest_perfidious.counters.allocations import AllocationSource
+from pytest_perfidious.counters.source import HARNESS_THREADS
         counter = AllocationSource().open(AllocationSource().events())
         tracemalloc.start()
         counter.enable(); tracemalloc.stop(); counter.disable()

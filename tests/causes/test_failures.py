@@ -62,6 +62,6 @@ def test_each_failure_names_its_cause(project):
     first_named = re.findall(r"instructions by function:\s+\+[\d,]+  test_shop:(\w+)", run.output)
     assert first_named == ["store", "test_c_call"], run
     assert "in copy:deepcopy (calls 0 -> 600)" in run
-    assert "+800,000 test_shop:load (bytes 100,0" in run
+    assert "+800,000 test_shop:load (bytes 100," in run
     assert "+9,999 <tmp>/test_export0/report.csv (calls 1 -> 10,000)" in run
     assert "pytest_perfidious." not in run

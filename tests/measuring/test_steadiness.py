@@ -67,7 +67,7 @@ def test_counts_survive_every_change_that_is_not_to_the_work(reference, tmp_path
     moved.write("test_earlier.py", "import json, late\ndef test_it(perf): perf(json.dumps, 1)\n")
     environment = {
         "PYTHONHASHSEED": "99",
-        "PYTHONMALLOC": "malloc",
+        "PYTHONMALLOC": "debug",
         "PYTHONDEVMODE": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PADDING": "x" * 3001,

@@ -60,7 +60,7 @@ def test_a_body_that_is_busy_then_asleep_then_busy_shows_as_such(project):
         def busy():
             with source.entity("busy"):
                 for _ in range(20):
-                    until = time.thread_time() + 0.005
+                    until = time.thread_time() + 0.015
                     while time.thread_time() < until:
                         spin(1000)
                     source.report({0: 1})
