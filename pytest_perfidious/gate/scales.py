@@ -130,5 +130,5 @@ def _widen(tolerance: float, spread: Count) -> Count:
     if spread <= tolerance:
         return tolerance
     if spread <= WIDEST * tolerance:
-        return min(2 * spread, WIDEST * tolerance)
+        return min(1.5 * spread, WIDEST * tolerance)
     return WIDEST * spread

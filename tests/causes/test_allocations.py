@@ -114,7 +114,6 @@ def test_losing_the_allocator_is_a_failure_and_not_a_low_count():
     script = """if True:
         import tracemalloc
         from pytest_perfidious.counters.allocations import AllocationSource
-from pytest_perfidious.counters.source import HARNESS_THREADS
         counter = AllocationSource().open(AllocationSource().events())
         tracemalloc.start()
         counter.enable(); tracemalloc.stop(); counter.disable()

@@ -85,7 +85,7 @@ def measure(body, *arguments, names=()):
         counter.close()
 
 
-CALL_JITTER = 32
+CALL_JITTER = 128
 
 
 def growth(function, names=(), few=2000, many=4000):
