@@ -16,6 +16,8 @@ from pytest_perfidious.measuring.protocol import RegionName
 
 T = TypeVar("T")
 Switch = Callable[[], None]
+#: Makes ready to count, and gives the switches.
+Begin = Callable[[], tuple[Switch, Switch]]
 
 # The first rehearsal pays for whatever the counter sets up lazily.
 _REHEARSALS = 2
@@ -44,7 +46,7 @@ class Block:
 
     def __init__(
         self,
-        begin: Callable[[], tuple[Switch, Switch]],
+        begin: Begin,
         end: Callable[[bool], object],
         value: Any = None,
     ) -> None:
@@ -69,31 +71,33 @@ def _empty_function(positional: int, keywords: Sequence[str]) -> Callable[..., N
     )
 
 
-def _rehearse_call(args: Any, kwargs: Any, on: Switch, off: Switch) -> None:
-    _count_call(on, off, _empty_function(len(args), kwargs), args, kwargs)
+def _rehearse_call(args: Any, kwargs: Any, begin: Begin) -> None:
+    empty = _empty_function(len(args), kwargs)
+    _count_call(*begin(), empty, args, kwargs)
 
 
-def _rehearse_await(on: Switch, off: Switch) -> None:
+def _rehearse_await(begin: Begin) -> None:
     async def empty() -> None:
         pass
 
+    coroutine = FunctionType(empty.__code__.replace(), {})()
     with suppress(StopIteration):
-        _count_await(on, off, FunctionType(empty.__code__.replace(), {})()).send(None)
+        _count_await(*begin(), coroutine).send(None)
 
 
-def _rehearse_block(on: Switch, off: Switch) -> None:
+def _rehearse_block(begin: Begin) -> None:
     def empty(block: Block) -> None:
         with block as _counts:
             pass
 
-    FunctionType(empty.__code__.replace(), {})(Block(lambda: (on, off), bool))
+    FunctionType(empty.__code__.replace(), {})(Block(begin, bool))
 
 
 def warm_harness(counter: Counter) -> None:
     """Let the interpreter specialise our code now, and not between a rehearsal and its count."""
     for _ in range(100):
         for rehearse in (partial(_rehearse_call, (), {}), _rehearse_await, _rehearse_block):
-            rehearse(counter.enable, counter.disable)
+            rehearse(lambda: (counter.enable, counter.disable))
     counter.read()
 
 
@@ -175,7 +179,7 @@ class Recorder:
         self._counter.close()
 
     def _begin(
-        self, entry: Entry, form: Hashable, rehearse: Callable[[Switch, Switch], None]
+        self, entry: Entry, form: Hashable, rehearse: Callable[[Begin], None]
     ) -> tuple[Switch, Switch]:
         counter = self._counter
         counter.disable()
@@ -217,20 +221,23 @@ class Recorder:
         else:
             _set_tracers(*self._tracers)
 
-    def _calibrate(self, rehearse: Callable[[Switch, Switch], None]) -> Mapping[str, Count]:
+    def _calibrate(self, rehearse: Callable[[Begin], None]) -> Mapping[str, Count]:
         names = [event.name for event in self._events if event.calibrated and not event.absolute]
         least: dict[str, Count] = {}
         for _ in range(_REHEARSALS if names else 0):
             if not self._open:
                 self._reset()
             before = self._totals().values if self._open else {}
-            self._before_rehearsal()
-            rehearse(self._counter.enable, self._counter.disable)
+            rehearse(self._begin_rehearsal)
             after = self._totals().values
             costs = {name: after[name] - before.get(name, 0) for name in names if name in after}
             self._owe(costs)
             least |= {name: min(cost, least.get(name, cost)) for name, cost in costs.items()}
         return least
+
+    def _begin_rehearsal(self) -> tuple[Switch, Switch]:
+        self._before_rehearsal()
+        return self._counter.enable, self._counter.disable
 
     def _reset(self) -> None:
         self._counter.reset()

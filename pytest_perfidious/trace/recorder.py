@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pytest_perfidious.counters.source import Counter
 from pytest_perfidious.measuring.protocol import RegionName
-from pytest_perfidious.measuring.recorder import Entry, Recorder, Switch
+from pytest_perfidious.measuring.recorder import Begin, Entry, Recorder, Switch
 from pytest_perfidious.trace.periods import Details, Period
 from pytest_perfidious.trace.sampler import Sampler
 
@@ -24,7 +24,7 @@ class TimelineRecorder(Recorder):
         self._latest: dict[RegionName, Entry] = {}
 
     def _begin(
-        self, entry: Entry, form: Hashable, rehearse: Callable[[Switch, Switch], None]
+        self, entry: Entry, form: Hashable, rehearse: Callable[[Begin], None]
     ) -> tuple[Switch, Switch]:
         switches = super()._begin(entry, form, rehearse)
         self._first_period[entry] = len(self._sampler.periods)
