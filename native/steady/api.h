@@ -13,6 +13,11 @@ void steady_die_with_parent(void);
    status after the next fork. It returns 0 when the other side hangs up. */
 int steady_serve_forks(int channel, uintptr_t before_fork);
 
+/* Call the first in a fork server, and the second at the end of each fork. Later forks then copy
+   ahead the pages that the first one wrote to. That moves page faults out of their work. */
+void steady_learn_written_pages(void);
+void steady_note_written_pages(void);
+
 /* Replaces Python's object allocator, where that is possible. `offset` shifts every address. */
 void steady_install_allocator(uintptr_t offset);
 

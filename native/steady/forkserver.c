@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "pages.h"
 
 #define QUERY_PERSONALITY 0xffffffff
 
@@ -86,6 +87,7 @@ int steady_serve_forks(int channel, uintptr_t before_fork) {
             close(request.channel);
             close(request.news);
             close(previous_news);
+            copy_written_pages();
             PyOS_AfterFork_Child();
             PyGILState_Release(gil);
             return 1;

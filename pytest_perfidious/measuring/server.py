@@ -177,6 +177,9 @@ class Server:
         except PerfidiousError as error:
             self._link.refuse(str(error), final=True)
         runner = TestRunner(session.config, source, self._send)
+        # Every other source can see a page fault, so there none may be moved.
+        if source.name == "emulated":
+            lib.steady_learn_written_pages()
         run = self._link.next_job({name: fingerprint(item) for name, item in items.items()})
         steadying.enter_fork(job.layout)
         if isinstance(run, Share):
@@ -190,6 +193,7 @@ class Server:
         if isinstance(message, Outcome):
             if self._redirector:
                 message = replace(message, leak=self._redirector.find_leak())
+            lib.steady_note_written_pages()
             # The next test may start before this process is gone, and want its locks and ports.
             for descriptor in set(map(int, _list_folder("/proc/self/fd"))) - self._kept:
                 os.closerange(descriptor, descriptor + 1)
