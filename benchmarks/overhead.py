@@ -34,15 +34,22 @@ def side_by_side(root: Path, first, second, repeats: int) -> tuple[float, float]
     return min(pair[0] for pair in times), min(pair[1] for pair in times)
 
 
-def peak_megabytes(root: Path) -> float:
-    command = [python, "-m", "pytest", "-q", "--perf"]
+def seconds_and_megabytes(root: Path) -> tuple[float, float]:
+    command, started = [python, "-m", "pytest", "-q", "--perf"], time.perf_counter()
     process = subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL)
-    return os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def help_seconds() -> float:
+def command_seconds(argument: str) -> float:
     started = time.perf_counter()
-    subprocess.run([python.with_name("perfidious"), "--help"], check=True, capture_output=True)
+    subprocess.run(
+        [python.with_name("perfidious"), argument],
+        check=True,
+        capture_output=True,
+        cwd=python.parent,
+    )
     return time.perf_counter() - started
 
 
@@ -52,7 +59,7 @@ def main(folder: Path) -> None:
     rows = []
     off, on = side_by_side(one, OFF, (), 30)
     rows.append(("unused: added to pytest's start", (on - off) * 1e3, "ms"))
-    off, on = side_by_side(large, OFF, (), 7)
+    off, on = side_by_side(large, OFF, (), 5)
     rows.append(("unused: added to 10,000 trivial tests", (on / off - 1) * 100, "%"))
 
     def added(root: Path, repeats: int) -> float:
@@ -60,16 +67,18 @@ def main(folder: Path) -> None:
         return (measured - native) * 1e3
 
     fixed = added(one, 5)
+    seconds, megabytes = seconds_and_megabytes(large)
     per_test = (added(hundred, 5) - fixed) / 99
-    per_file = (added(files, 3) - fixed) / 99 - per_test
+    per_file = (added(files, 2) - fixed) / 99 - per_test
     rows += [
         ("measuring: one trivial test, with the start", fixed, "ms"),
         ("measuring: each trivial test, at 100", per_test, "ms"),
         ("measuring: each test file, at 100", per_file, "ms"),
-        ("measuring: each trivial test, at 10,000", (added(large, 1) - fixed) / 9999, "ms"),
-        ("measuring: largest process, at 100", peak_megabytes(hundred), "MB"),
-        ("measuring: largest process, at 10,000", peak_megabytes(large), "MB"),
-        ("perfidious --help", min(help_seconds() for _ in range(10)) * 1e3, "ms"),
+        ("measuring: each trivial test, at 10,000", ((seconds - on) * 1e3 - fixed) / 9999, "ms"),
+        ("measuring: largest process, at 100", seconds_and_megabytes(hundred)[1], "MB"),
+        ("measuring: largest process, at 10,000", megabytes, "MB"),
+        ("perfidious --help", min(command_seconds("--help") for _ in range(10)) * 1e3, "ms"),
+        ("perfidious list", min(command_seconds("list") for _ in range(3)) * 1e3, "ms"),
     ]
     print(tabulate(rows, floatfmt=".1f"))
 

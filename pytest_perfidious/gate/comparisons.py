@@ -115,11 +115,27 @@ def acceptance(report: Report, baselines: Baselines) -> Report:
         ReportRecord(report),
         Rules(report.tolerances, saving=True, machine=report.machine),
     )
-    results = [
-        judge(*record.measured(*place), baselines.entry(*place), rules) for place in record.places()
-    ]
+    results = []
+    for place, result in {(each.file, each.key): each for each in report.results}.items():
+        entry = baselines.entry(*place)
+        stands = entry and _passed_against(result, entry)
+        results.append(result if stands else judge(*record.measured(*place), entry, rules))
     return replace(
         report, results=tuple(results), problems=tuple(left_out(results)), notices=(), against=None
+    )
+
+
+def _passed_against(result: Result, entry: Entry) -> bool:
+    """True of most results, which then need no second judging: a save would leave them."""
+    return (
+        result.status == OK
+        and not (entry.by_hand or entry.spread)
+        and all(
+            len(figure.samples) == 1
+            and not figure.widened
+            and figure.baseline == entry.counts.get(figure.event.name)
+            for figure in result.figures
+        )
     )
 
 
