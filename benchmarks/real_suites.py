@@ -26,6 +26,8 @@ def work():
 def test_points(perf):
     perf(work)
 """
+# A project's least coverage is meant for all of its tests.
+PART_OF_SUITE = "--cov-fail-under=0"
 ORDINARY = (
     Suite("yarl", "1.25.1", "yarl", "tests/test_[cnqu]*[!s].py", ("covdefaults", "cython")),
     Suite(
@@ -55,7 +57,7 @@ def benchmarks(folder: Path) -> bool:
     for suite in SUITES:
         root = suite.unpack(folder)
         for option in ("--perf-save", "--perf"):
-            run = run_pytest(python, root, option, *suite.paths(root))
+            run = run_pytest(python, root, PART_OF_SUITE, option, *suite.paths(root))
             print(f"{suite.name} {option}: {tally(run)}; {run.last_line}", flush=True)
             if run.status or "not-measured" in tally(run) or len(run.tests) < count_passed(run):
                 print(run.output[-4000:])
@@ -73,7 +75,7 @@ def ordinary(folder: Path) -> bool:
         root = suite.unpack(folder)
         outcomes = []
         for options in ([], ["--perf-all", "--perf-save"], ["--perf-all"]):
-            run = run_pytest(python, root, "-rA", *options, *suite.paths(root))
+            run = run_pytest(python, root, PART_OF_SUITE, "-rA", *options, *suite.paths(root))
             print(f"{suite.name} {' '.join(options)}: {tally(run)}; {run.last_line}", flush=True)
             pattern = r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS) \S+"
             outcomes.append(Counter(re.findall(pattern, run.output, re.MULTILINE)))

@@ -35,6 +35,7 @@ _OPTIONS = (
     ("strict", None, "fail new, vanished, unsteady, unmeasured and improved tests too"),
     ("engine", "NAME", "auto (the default), hardware or emulated"),
     ("isolation", "LEVEL", "test (the default); file shares wide fixtures; none counts in place"),
+    ("warmup", "N", "calls before the counted one, for tests that do not say"),
     ("timeout", "SECONDS", "give up measuring a test after this long (default: 300)"),
     ("io", None, "take per-file I/O statistics"),
     ("period", "TIME", "take a timeline, sampled this often (default with --perf-trace: 10ms)"),

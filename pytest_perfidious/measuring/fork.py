@@ -13,7 +13,7 @@ import pytest
 from pytest_perfidious.counters.source import Source
 from pytest_perfidious.measuring import steadying
 from pytest_perfidious.measuring.imports import leave_out_loading
-from pytest_perfidious.measuring.marks import read_marks, wide_fixtures
+from pytest_perfidious.measuring.marks import wide_fixtures
 from pytest_perfidious.measuring.meters import CountingMeter, counted_body, install_meter
 from pytest_perfidious.measuring.protocol import TIMELINE, Outcome, Run, TimeLimit
 from pytest_perfidious.measuring.recorder import Recorder
@@ -117,7 +117,7 @@ class TestRunner:
         self._attempts += 1
         self._error = None
         self._meter = CountingMeter(
-            self._open_recorder, read_marks(item).warmup, self._job.known, self._job.swap_warmup
+            self._open_recorder, self._job.warmup, self._job.known, self._job.swap_warmup
         )
         install_meter(item, self._meter)
         return (yield)

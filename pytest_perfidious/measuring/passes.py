@@ -185,7 +185,12 @@ class Measurer:
 
     def _job(self, tally: Tally, events: tuple[Event, ...]) -> Run:
         return Run(
-            tally.name, events, tally.body, {} if tally.body else tally.readings(), tally.cold
+            tally.name,
+            events,
+            tally.body,
+            tally.warmup,
+            {} if tally.body else tally.readings(),
+            tally.cold,
         )
 
     def _run(

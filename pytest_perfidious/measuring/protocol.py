@@ -78,6 +78,7 @@ class Run:
     events: tuple[Event, ...]
     #: Count the whole body, and not the regions that it opens through a fixture.
     body: bool
+    warmup: int | None
     #: Readings from earlier passes, in case the test reads an event that this one does not count.
     known: Regions = field(default_factory=dict)
     #: Warm up what is cold by default, and the reverse, to see what the default hides.

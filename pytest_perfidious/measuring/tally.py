@@ -32,6 +32,8 @@ class Tally:
     body: bool
     #: Count the body after all, if it opens no region.
     body_if_no_region: bool = False
+    #: The number of warm-up calls that its marker or the run asks for.
+    warmup: int | None = None
     #: Of its parameters in the native run; None if they need not be the same.
     fingerprint: str | None = None
     #: It passes only without the default warm-up call, which uses its input up.

@@ -20,15 +20,16 @@ def warmth_advice(usual: Outcome, swapped: Outcome) -> tuple[str, ...]:
     ratio = _WARM_RATIO if usual.default_warmup else _COLD_RATIO
     if cold < warm * ratio or cold - warm < _LEAST_DIFFERENCE:
         return ()
-    counts = f"{cold:,} instructions cold, {warm:,} warm"
+    # No figures, so that the summary says it once for all the tests that it is true of.
     if usual.default_warmup:
-        return (
-            f"its warm-up hides most of its work ({counts}). To gate that work, write "
-            "@pytest.mark.counters(warmup=0); warmup=1 keeps this count",
-        )
+        problem = f"a first call does over {ratio} times the counted work, and warm-up hides it"
+    else:
+        problem = f"a first call does over {ratio} times the work of a second, and so hides it"
+    kept = usual.default_warmup or 0
     return (
-        f"first-call work hides the rest ({counts}). To gate the work that repeats, write "
-        "@pytest.mark.counters(warmup=1); warmup=0 keeps this count",
+        f"{problem}. To gate the {'first' if kept else 'second'}, write "
+        f"@pytest.mark.counters(warmup={1 - kept}), or --perf-warmup={1 - kept} for every test; "
+        f"warmup={kept} keeps this count",
     )
 
 

@@ -21,7 +21,6 @@ from pytest_perfidious.session.settings import Settings
 class Case:
     subject: Subject
     tally: Tally
-    warmup: int | None
     #: The same test in the revision of `--perf-against`.
     before: Tally | None = None
     measured: bool = False
@@ -75,10 +74,11 @@ def make_case(item: pytest.Item, settings: Settings, catalogue: Catalogue) -> Ca
         events,
         body=not uses_fixture,
         body_if_no_region=whole and uses_fixture,
+        warmup=settings.warmup if marked.warmup is None else marked.warmup,
         fingerprint=marks.fingerprint(item),
         share=_share(item, name) if isolation == "file" else None,
     )
-    return Case(subject, tally, marked.warmup)
+    return Case(subject, tally)
 
 
 def _share(item: pytest.Item, name: str) -> Share:

@@ -141,7 +141,7 @@ class Gating:
         events = tuple(dict.fromkeys(case.tally.events + io))
         make_recorder = partial(recorder_in_place, self._config, self._catalogue, events)
         if case.subject.in_place:
-            return CountingMeter(make_recorder, case.warmup)
+            return CountingMeter(make_recorder, case.tally.warmup)
         if case.tally.body:
             return ReplayMeter(make_recorder, {})
         gated = {

@@ -15,7 +15,7 @@ import pytest
 from pytest_perfidious.counters.catalogue import ENGINES, get_engine, split_names
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.gate.tolerances import parse_tolerances
-from pytest_perfidious.measuring.marks import check_isolation
+from pytest_perfidious.measuring.marks import check_isolation, check_warmup
 
 REPORTS = ("json", "markdown", "html", "trace")
 
@@ -23,7 +23,7 @@ _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(us|ms|s)?")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 _LONGEST = 7 * 24 * 3600
 # Options that a save must repeat in order to write what this run compares with.
-_REPEATED = ("events", "baselines", "tolerance", "engine", "isolation", "all")
+_REPEATED = ("events", "baselines", "tolerance", "engine", "isolation", "warmup", "all")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Settings:
     tolerance: str
     engine: str
     isolation: str
+    warmup: int | None
     timeout: float
     io: bool
     #: Seconds between a timeline's samples; None if no timeline is taken.
@@ -77,6 +78,9 @@ def read_settings(config: pytest.Config) -> Settings:
     if engine not in ("auto", *ENGINES):
         get_engine(engine)
     check_isolation(isolation)
+    if (warmup := value("warmup") or None) is not None:
+        warmup = int(warmup) if warmup.strip().isdecimal() else warmup
+        check_warmup(warmup)
     tolerance = ",".join(line.rstrip(",") for line in value("tolerance"))
     parse_tolerances(tolerance)
     reports = {kind: file for kind in REPORTS if (file := path(kind))}
@@ -95,6 +99,7 @@ def read_settings(config: pytest.Config) -> Settings:
         tolerance=tolerance,
         engine=engine,
         isolation=isolation,
+        warmup=warmup,
         timeout=_seconds("timeout", value("timeout") or "300", default_unit="s"),
         io=value("io"),
         period=_seconds("period", period, default_unit=None) if period else None,

@@ -137,6 +137,9 @@ def test_save_names_tests_whose_warmth_hides_their_work(project):
     counts = run.counts()
     assert counts["test_memoised_cold"] > 100 * counts["test_memoised"]
     assert counts["test_compiles"] > 10 * counts["test_compiles_warm"]
+    warm = project.run("--perf", "--perf-warmup=1").counts()
+    assert warm["test_compiles"] < 2 * counts["test_compiles_warm"]
+    assert warm["test_memoised_cold"] == pytest.approx(counts["test_memoised_cold"], rel=0.01)
 
 
 PEER_TESTS = """

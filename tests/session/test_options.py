@@ -23,6 +23,7 @@ def assert_refused(run, *phrases):
         (["--perf", "--perf-tolerance=cycels=3%"], "Did you mean cycles"),
         (["--perf", "--perf-engine=quantum"], "unknown engine 'quantum'"),
         (["--perf", "--perf-isolation=some"], "isolation is test, file or none"),
+        (["--perf", "--perf-warmup=-1"], "warmup is a number of calls"),
         (["--perf", "--perf-timeout=0"], "bad timeout"),
         (["--perf", "--perf-baselines=missing"], "does not exist"),
         (["--perf", "--perf-prune"], "needs --perf-save"),
