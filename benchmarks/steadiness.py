@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import varied
-from suites import ATTRS, CATTRS, MULTIDICT, YARL, install_suites, run_pytest
+from suites import ATTRS, CATTRS, YARL, install_suites, run_pytest
 from tabulate import tabulate
 
-SUITES = (YARL, MULTIDICT, ATTRS, CATTRS)
+SUITES = (YARL, ATTRS, CATTRS)
 BASE = ("-q", "-n0", "--no-cov", "-p", "no:randomly")
 SHUFFLED = ("-q", "-n0", "--no-cov")
 UNRELATED = "\n\nclass Unrelated:\n    def method(self, a, b):\n        return {a: [b] * 3}\n"

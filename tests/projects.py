@@ -86,6 +86,9 @@ class Project:
         """Only the plugins named are loaded, which keeps each run quick."""
         dropped = ("PYTEST_", "GITHUB_", "PYTHONDONTWRITEBYTECODE")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
+        # Where these are set, pytest repeats each failure whole in its summary.
+        inherited.pop("CI", None)
+        inherited.pop("BUILD_NUMBER", None)
         return inherited | {
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_ADDOPTS": " ".join(f"-p {name}" for name in ("perfidious", *plugins)),

@@ -149,9 +149,15 @@ def test_a_harness_thread_is_left_out_and_may_read(native):
 
 @isolated
 def test_forked_children_and_their_children(native, names):
+    def grandchild():
+        in_threads(native.spin, ROUNDS)
+        # `join` returns a little before the thread ends, and exiting would cut it short.
+        while len(os.listdir("/proc/self/task")) > 1:
+            time.sleep(0.01)
+
     def family():
         native.spin(ROUNDS)
-        in_child(in_threads, native.spin, ROUNDS)
+        in_child(grandchild)
 
     reading = measure(in_child, family, names=names)[1]
     assert_whole(reading, spins=2, slack=0.5)
