@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache" / "suites"
+CACHE = (ROOT / ".cache" / "suites").resolve()
 
 
 @dataclass(frozen=True)
