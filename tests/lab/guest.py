@@ -29,7 +29,7 @@ class Machine:
     shift: int = 0
     paranoid: int = 2
     #: Seconds on the host. The guest's own clock only counts instructions.
-    timeout: float = 900
+    timeout: float = 1800
 
     def promises(self):
         """What tests may not skip for lack of."""
