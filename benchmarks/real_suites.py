@@ -30,9 +30,7 @@ def test_points(perf):
 PART_OF_SUITE = "--cov-fail-under=0"
 ORDINARY = (
     Suite("yarl", "1.25.1", "yarl", "tests/test_[cnqu]*[!s].py", ("covdefaults", "cython")),
-    Suite(
-        "markdown_it_py", "4.0.0", "markdown_it", "tests", ("pytest-regressions", "linkify-it-py")
-    ),
+    Suite("multidict", "7.3.0", "multidict", "tests/test_mu*dict.py"),
 )
 
 
