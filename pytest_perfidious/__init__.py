@@ -21,6 +21,7 @@ __all__ = [
     "EventNotFoundError",
     "Handle",
     "NotCountedError",
+    "Perf",
     "PerfidiousError",
     "PmuEventInfo",
     "PmuInfo",
@@ -39,6 +40,7 @@ __all__ = [
 _HOMES = {
     "counters.handle": ["Handle", "ReadResult", "open"],
     "counters.pmus": ["PmuEventInfo", "PmuInfo", "get_pmu_info", "list_pmu_events", "list_pmus"],
+    "measuring.fixture": ["Perf"],
     "session.handles": ["global_handle", "request_handle"],
 }
 
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
         list_pmu_events,
         list_pmus,
     )
+    from pytest_perfidious.measuring.fixture import Perf
     from pytest_perfidious.session.handles import global_handle, request_handle
 else:
 

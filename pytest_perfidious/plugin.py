@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_perfidious.fixture import Perf
+    from pytest_perfidious.measuring.fixture import Perf
+    from pytest_perfidious.measuring.recorder import Recorder
 
 #: Registered only in the measuring process, where this plugin stands back.
 SERVER_PLUGIN = "perfidious-server"
@@ -91,7 +92,15 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def perf(request: pytest.FixtureRequest) -> Perf:
     """Count one call, `perf(function, *args)`, or a block, `with perf.measure(name) as counts`."""
-    from pytest_perfidious.fixture import Perf
-    from pytest_perfidious.measuring.meters import meter_of
+    from pytest_perfidious.measuring.fixture import Perf
+    from pytest_perfidious.measuring.meters import METER, Meter
 
-    return Perf(meter_of(request.node))
+    def make_recorder() -> Recorder:
+        from pytest_perfidious.session.plain import plain_recorder
+
+        return plain_recorder(request.node)
+
+    if (meter := request.node.stash.get(METER, None)) is None:
+        meter = Meter(make_recorder)
+        request.addfinalizer(meter.close)
+    return Perf(meter)

@@ -28,6 +28,7 @@ def explain(
     """Lines that name the functions, native symbols or files behind a rise in `events`.
 
     With nothing `before`, as when a test is over its limit, they name the largest costs.
+    Names are as they were found, and may hold any character.
     """
     before = before or {}
     events = list(events)
@@ -51,14 +52,9 @@ def explain(
 
 
 def _table(title: str, rows: Iterable[_Row], sign: str = "+") -> list[str]:
-    cells = [(f"{number:{sign},}", _printable(text)) for number, text in rows]
+    cells = [(f"{number:{sign},}", text) for number, text in rows]
     width = max((len(number) for number, _ in cells), default=0)
     return [f"{title}:", *(f"  {n:>{width}}  {text}" for n, text in cells)] if cells else []
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold line breaks, terminal escapes and bytes that are not text."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _largest(changes: Mapping[str, int], most: int = _MOST_LINES, scale: int = 0) -> list[str]:

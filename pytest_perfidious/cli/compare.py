@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_perfidious.cli import output
 from pytest_perfidious.gate.comparisons import compare
 from pytest_perfidious.gate.records import Record, ReportRecord, read_folder
-from pytest_perfidious.gate.tolerances import parse_tolerances
+from pytest_perfidious.gate.tolerances import among, parse_tolerances
 from pytest_perfidious.gate.verdicts import Rules
 from pytest_perfidious.reports import github, json_report
 
@@ -29,14 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @output.collector_paused()
 def run(options: argparse.Namespace) -> int:
     old, new = _read(options.old), _read(options.new)
-    counted = {name.lower(): name for record in new for name in record.events}
-
-    def canonical(name: str) -> str:
-        if name.lower() not in counted:
-            raise LookupError(f"{options.new} has no {name!r}, only {', '.join(counted.values())}")
-        return counted[name.lower()]
-
-    tolerances = parse_tolerances(options.tolerance, canonical)
+    counted = dict.fromkeys(name for record in new for name in record.events)
+    tolerances = parse_tolerances(options.tolerance, among(counted, str(options.new)))
     reports = compare(old, new, Rules(tolerances, options.strict, against=str(options.old)))
     output.put_out(reports, options)
     for report in reports:

@@ -16,7 +16,7 @@ from pytest_perfidious.counters.catalogue import ENGINES, Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Event, Source
 from pytest_perfidious.errors import CounterIOError, EventNotFoundError, SettingError
 from pytest_perfidious.gate.wording import printable
-from pytest_perfidious.sources.loading import discover_sources
+from pytest_perfidious.sources.discovery import discover_sources
 
 _LEAST_DESCRIPTION_WIDTH = 30
 

@@ -46,5 +46,4 @@ def put_out(reports: Sequence[Report], options: argparse.Namespace) -> None:
         )
         for report in reports
     ]
-    encoding = sys.stdout.encoding
-    print("\n\n".join(texts).encode(encoding, "backslashreplace").decode(encoding))
+    print("\n\n".join(texts))

@@ -38,10 +38,14 @@ def _built_in(name: str) -> Any:
     return getattr(import_module(f"pytest_perfidious.counters.{name}"), _CLASSES[name])()
 
 
-def get_engine(name: str) -> Engine:
-    """The engine of this name, available or not."""
+def check_engine(name: str) -> None:
     if name not in ENGINES:
         raise SettingError(f"unknown engine {name!r}: choose auto, {' or '.join(ENGINES)}")
+
+
+def get_engine(name: str) -> Engine:
+    """The engine of this name, available or not."""
+    check_engine(name)
     engine: Engine = _built_in(name)
     return engine
 
@@ -64,6 +68,13 @@ def split_names(names: str | Iterable[str]) -> list[str]:
     """Event names from one or more comma-separated lists."""
     lists = [names] if isinstance(names, str) else names
     return [name.strip() for text in lists for name in _NAME.findall(text) if name.strip()]
+
+
+def group_by_source(events: Iterable[Event]) -> dict[str, list[Event]]:
+    groups: dict[str, list[Event]] = {}
+    for event in events:
+        groups.setdefault(event.source, []).append(event)
+    return groups
 
 
 class Catalogue:
@@ -105,11 +116,23 @@ class Catalogue:
 
     def plan(self, events: Sequence[Event]) -> list[tuple[Event, ...]]:
         """Groups to count in one pass each. Sources disturb each other, so none share a pass."""
-        return [
-            group
-            for name in dict.fromkeys(event.source for event in events)
-            for group in self.source(name).plan([e for e in events if e.source == name])
-        ]
+        by_source = group_by_source(events).items()
+        return [group for name, own in by_source for group in self.source(name).plan(own)]
+
+    def plan_one_run(self, events: Sequence[Event]) -> dict[str, tuple[Event, ...]]:
+        """Each source's events, for code that runs once. Raises if they need several passes.
+
+        The engine comes last, where it counts the least of the others' upkeep.
+        """
+        groups = sorted(self.plan(events), key=lambda group: group[0].source == self.engine.name)
+        by_source = {group[0].source: group for group in groups}
+        if len(by_source) < len(groups):
+            split = "; ".join(",".join(event.name for event in group) for group in groups)
+            raise CounterIOError(
+                "these events cannot be counted at once. "
+                f"Run the code once for each of these groups: {split}"
+            )
+        return by_source
 
     def _find(self, name: str) -> Event:
         for source in self.sources():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
-from pytest_perfidious.counters.source import Counter, Reading
+from pytest_perfidious.counters.source import Counter, Reading, merge_readings
 
 
 class _Combined(Counter):
@@ -26,16 +26,7 @@ class _Combined(Counter):
             counter.reset()
 
     def read(self) -> Reading:
-        readings = [counter.read() for counter in self._outward]
-        missing = dict.fromkeys(reading.missing for reading in readings if reading.missing)
-        return Reading(
-            {name: value for reading in readings for name, value in reading.values.items()},
-            readings[0].time_enabled,
-            readings[0].time_running,
-            "; ".join(missing) or None,
-            {name: why for reading in readings for name, why in reading.failures.items()},
-            {kind: data for reading in readings for kind, data in reading.details.items()},
-        )
+        return merge_readings([counter.read() for counter in self._outward][::-1])
 
     def close(self) -> None:
         for counter in self._outward:

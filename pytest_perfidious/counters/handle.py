@@ -96,7 +96,7 @@ class Handle:
         return ReadResult(
             reading.time_enabled,
             reading.time_running,
-            {name: fit(name, reading.values[name], self._overflow) for name in self.events},
+            {name: _fit(name, reading.values[name], self._overflow) for name in self.events},
             self._modelled,
             reading.missing,
         )
@@ -205,11 +205,8 @@ def _target(pid: int, cpu: int) -> Target:
 def _open_counters(
     catalogue: Catalogue, events: Sequence[Event], target: Target
 ) -> Iterator[Counter]:
-    """The engine's events come last, so that they count the least of the others' upkeep."""
-    engine = catalogue.engine
-    by_source: dict[str, list[Event]] = {}
-    for event in events:
-        by_source.setdefault(event.source, []).append(event)
+    """Hardware and software events share a group where they can."""
+    engine, by_source = catalogue.engine, catalogue.plan_one_run(events)
     if not target.is_this_process:
         for source in (engine.name, *by_source):
             if source not in _KERNEL_SOURCES:
@@ -217,14 +214,7 @@ def _open_counters(
                     f"{source} events are counted inside this process, so they take neither "
                     "another pid nor a cpu. Only hardware and software events do."
                 )
-    own = by_source.pop(engine.name, [])
-    software = by_source.pop("software", [])
-    if len(groups := engine.plan(own) if own else []) > 1:
-        split = "; ".join(",".join(event.name for event in group) for group in groups)
-        raise CounterIOError(
-            f"the {engine.name} engine cannot count these events at once. "
-            f"Run the code once for each of these groups: {split}"
-        )
+    own, software = by_source.pop(engine.name, ()), by_source.pop("software", ())
     for source, others in by_source.items():
         yield catalogue.source(source).open(others)
     if engine.name in _KERNEL_SOURCES:
@@ -235,7 +225,7 @@ def _open_counters(
             yield engine.open(own)
 
 
-def fit(name: str, value: Count, overflow: Overflow) -> Count:
+def _fit(name: str, value: Count, overflow: Overflow) -> Count:
     """Deal with a value past a signed 64-bit integer, which many JSON readers cannot hold."""
     if value <= _INT64_MAX:
         return value

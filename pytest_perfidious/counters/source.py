@@ -54,6 +54,18 @@ class Reading:
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
+def merge_readings(readings: Sequence[Reading]) -> Reading:
+    """One reading from several. Where they overlap, and for the times, the last wins."""
+    return Reading(
+        {name: value for each in readings for name, value in each.values.items()},
+        readings[-1].time_enabled,
+        readings[-1].time_running,
+        "; ".join(dict.fromkeys(each.missing for each in readings if each.missing)) or None,
+        {name: why for each in readings for name, why in each.failures.items()},
+        {kind: data for each in readings for kind, data in each.details.items()},
+    )
+
+
 class Counter(ABC):
     """Counts a group of events. It starts disabled, and adds up over enabled periods.
 

@@ -13,7 +13,7 @@ from pytest_perfidious.counters.source import Count
 from pytest_perfidious.errors import FileFormatError
 from pytest_perfidious.gate import files
 from pytest_perfidious.gate.environment import Machine
-from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances, parse_tolerances
+from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances, among, parse_tolerances
 
 _OWN_FIELDS = {"counts", "spread", "region"}
 _LOOKS_BINDING = re.compile(r"\s*(toll?er|limits?$)", re.IGNORECASE)
@@ -50,7 +50,7 @@ class Entry:
         if not _OWN_FIELDS.issuperset(fields):
             by_hand = {name: fields[name] for name in fields if name not in _OWN_FIELDS}
             _check_by_hand(by_hand, allowed="tolerance")
-            tolerances = parse_tolerances(by_hand.get("tolerance"), lambda n: _counted(n, counts))
+            tolerances = parse_tolerances(by_hand.get("tolerance"), among(counts, "the entry"))
         return cls(
             counts,
             {} if spread is None else _counts(spread, '"spread"'),
@@ -165,10 +165,3 @@ def _counts(data: object, what: str) -> dict[str, Count]:
     for name, count in counts.items():
         files.as_count(count, name)
     return counts
-
-
-def _counted(name: str, counts: Mapping[str, Count]) -> str:
-    for event in counts:
-        if event.lower() == name.lower():
-            return event
-    raise LookupError(f"the entry has no count of {name!r}, only of {', '.join(counts)}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -108,6 +108,18 @@ def parse_limits(spec: object, canonical: Canonical = str) -> dict[str, Count]:
     if len(limits) < len(spec):
         raise SettingError(f"bad limit {spec!r}: it names one event twice")
     return limits
+
+
+def among(counted: Collection[str], owner: str) -> Canonical:
+    """For where no source is at hand, and so only the events already counted are known."""
+
+    def canonical(name: str) -> str:
+        for event in counted:
+            if event.lower() == name.lower():
+                return event
+        raise LookupError(f"{owner} has no count of {name!r}, only of {', '.join(counted)}")
+
+    return canonical
 
 
 def _event_name(name: object, canonical: Canonical, setting: str) -> str:

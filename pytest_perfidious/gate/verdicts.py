@@ -208,7 +208,8 @@ def _failure(
     region = "" if subject.region is None else f"Region {subject.region!r}: "
     paragraphs = [region + fault.text for fault in faults]
     if risen := [figure.event.name for figure in figures if figure.status == REGRESSED]:
-        paragraphs.append("\n".join(causes.explain(context.details, measurement.details, risen)))
+        lines = causes.explain(context.details, measurement.details, risen)
+        paragraphs.append("\n".join(map(printable, lines)))
         if context.machine and (machine := rules.machine()):
             paragraphs.append("\n".join(machine.changes_since(context.machine)))
     if subject.in_place and risen:

@@ -105,7 +105,7 @@ class TestRunner:
         events = self._job.events
         counter = self._source.open(events)
         if self._source.name == TIMELINE:
-            from pytest_perfidious.trace.recorder import TimelineRecorder
+            from pytest_perfidious.measuring.timelines import TimelineRecorder
 
             self._recorder = TimelineRecorder(counter, steadying.settle)
         else:

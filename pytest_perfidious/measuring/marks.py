@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
 from typing import Any
@@ -28,7 +27,7 @@ class Marks:
     wanted: bool | None = None
     events: tuple[str, ...] = ()
     tolerance: Any = None
-    limit: Mapping[str, Any] = field(default_factory=dict)
+    limit: Any = None
     warmup: int | None = None
     isolation: str | None = None
 
@@ -55,8 +54,6 @@ def _read_marker(marker: pytest.Mark) -> dict[str, Any]:
         settings |= {"wanted": True, "events": marker.args} if marker.args else {"wanted": True}
     else:
         raise SettingError(f"it takes event names or False, not {marker.args!r}")
-    if not isinstance(settings.get("limit", {}), Mapping):
-        raise SettingError('limit is a count by event, such as {"instructions": 2_000_000}')
     check_warmup(settings.get("warmup", 0))
     check_isolation(settings.get("isolation", "test"))
     return settings

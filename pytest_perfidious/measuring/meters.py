@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter as Multiset
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 import pytest
 
-from pytest_perfidious.counters.source import Reading
+from pytest_perfidious.counters.source import Reading, merge_readings
 from pytest_perfidious.errors import CounterIOError, NotCountedError, SettingError
 from pytest_perfidious.measuring.protocol import RegionName, Regions
 from pytest_perfidious.measuring.recorder import Block, Entry, Recorder
@@ -30,7 +29,7 @@ class UncountedEventError(NotCountedError, KeyError):
 class Meter:
     """Outside a measuring run: calls are plain, and regions are counted in this process."""
 
-    def __init__(self, make_recorder: Callable[[], Recorder]) -> None:
+    def __init__(self, make_recorder: Callable[[], Recorder | None]) -> None:
         #: How often the test has entered each region.
         self.entered: Multiset[RegionName] = Multiset()
         #: Why no counter could be opened.
@@ -222,27 +221,7 @@ def _uncounted(entry: Entry, counts: Any, reading: Reading) -> Block:
     return Block(lambda: (lambda: None, lambda: None), end, counts)
 
 
-def merge_readings(readings: Sequence[Reading]) -> Reading:
-    """One reading from several that count different events. Later ones win."""
-    return replace(
-        readings[0],
-        values={name: value for each in readings for name, value in each.values.items()},
-        failures={name: why for each in readings for name, why in each.failures.items()},
-        details={kind: data for each in readings for kind, data in each.details.items()},
-        missing=next((each.missing for each in readings if each.missing), None),
-    )
-
-
 METER = pytest.StashKey[Meter]()
-
-
-def meter_of(item: pytest.Item) -> Meter:
-    if METER not in item.stash:
-        from pytest_perfidious.session.plain import plain_recorder
-
-        install_meter(item, Meter(lambda: plain_recorder(item)))
-        item.addfinalizer(lambda: remove_meter(item))
-    return item.stash[METER]
 
 
 def install_meter(item: pytest.Item, meter: Meter) -> None:

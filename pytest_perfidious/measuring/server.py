@@ -20,8 +20,8 @@ from pytest_perfidious._native.steady import lib
 from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Source
 from pytest_perfidious.errors import PerfidiousError
-from pytest_perfidious.fixture import PeerFixtures
 from pytest_perfidious.measuring import steadying
+from pytest_perfidious.measuring.fixture import PeerFixtures
 from pytest_perfidious.measuring.fork import TestRunner, share_fixtures
 from pytest_perfidious.measuring.marks import fingerprint, name_in_file
 from pytest_perfidious.measuring.pinning import pin_options
@@ -210,7 +210,7 @@ class Server:
 
         catalogue = make_catalogue(config, self._engine)
         if job.source == TIMELINE:
-            from pytest_perfidious.trace.sampler import TimelineSource
+            from pytest_perfidious.sampling.sampler import TimelineSource
 
             return TimelineSource(catalogue, job.period)
         source = catalogue.source(job.source)

@@ -11,7 +11,6 @@ import pytest
 from pytest_perfidious.counters.catalogue import Catalogue
 from pytest_perfidious.counters.combined import combine
 from pytest_perfidious.counters.source import Engine, Event, Source
-from pytest_perfidious.errors import CounterIOError
 from pytest_perfidious.measuring.recorder import Recorder
 from pytest_perfidious.sources.loading import load_sources
 
@@ -35,13 +34,8 @@ def recorder_in_place(
     config: pytest.Config, catalogue: Catalogue, events: Sequence[Event]
 ) -> Recorder:
     """For a test that runs once, in this process, so that all its events share one pass."""
-    groups = catalogue.plan(events)
-    sources = [catalogue.source(group[0].source) for group in groups]
-    if len(set(sources)) < len(sources):
-        split = "; ".join(",".join(event.name for event in group) for group in groups)
-        raise CounterIOError(f"one run cannot count all of these at once: {split}")
+    groups = catalogue.plan_one_run(events)
+    sources = [catalogue.source(name) for name in groups]
     name_io_folders(config, sources)
-    # The engine goes innermost, where it counts the least of the others' upkeep.
-    pairs = sorted(zip(sources, groups, strict=True), key=lambda pair: pair[0] is catalogue.engine)
-    counter = combine(source.open(group) for source, group in pairs)
+    counter = combine(source.open(groups[source.name]) for source in sources)
     return Recorder(events, counter, before_count=gc.collect)

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_perfidious.counters.source import Count, Event, Reading
-from pytest_perfidious.measuring.meters import merge_readings
+from pytest_perfidious.counters.source import Count, Event, Reading, merge_readings
 from pytest_perfidious.measuring.protocol import Outcome, RegionName, Regions, Share
 from pytest_perfidious.measuring.results import Measurement
 

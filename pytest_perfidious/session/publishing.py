@@ -14,7 +14,7 @@ from pytest_perfidious.gate.runs import Report
 def check_reports(files: Mapping[str, Path], period: float | None) -> None:
     """Refuse what cannot work now, and not after all the measuring."""
     if period is not None:
-        from pytest_perfidious.trace.sampler import check_period
+        from pytest_perfidious.sampling.sampler import check_period
 
         check_period(period)
     if "trace" in files:

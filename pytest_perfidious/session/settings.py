@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from pytest_perfidious.counters.catalogue import ENGINES, get_engine, split_names
+from pytest_perfidious.counters.catalogue import check_engine, split_names
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.gate.tolerances import parse_tolerances
 from pytest_perfidious.measuring.marks import check_isolation, check_warmup
@@ -75,8 +75,8 @@ def read_settings(config: pytest.Config) -> Settings:
     if option.perf_events is not None and not events:
         raise SettingError("--perf-events names no event. `perfidious list` shows them all.")
     engine, isolation = value("engine") or "auto", value("isolation") or "test"
-    if engine not in ("auto", *ENGINES):
-        get_engine(engine)
+    if engine != "auto":
+        check_engine(engine)
     check_isolation(isolation)
     if (warmup := value("warmup") or None) is not None:
         warmup = int(warmup) if warmup.strip().isdecimal() else warmup
@@ -133,7 +133,7 @@ def _check_root(config: pytest.Config) -> None:
         return
     for option, value in pairwise(arguments):
         path = Path(os.path.abspath(here / value))
-        takes_path = option.removeprefix("--perf-") in (*REPORTS, "baselines")
+        takes_path = option in (f"--perf-{name}" for name in (*REPORTS, "baselines"))
         if takes_path and os.path.exists(path) and not path.is_relative_to(here):
             raise SettingError(
                 f"pytest took {value} for a test path, which can move its root away from the "

@@ -119,11 +119,6 @@ def test_files_are_named_for_the_event_that_regressed():
     assert why(before, after, "io-write-bytes") == []
 
 
-def test_a_name_cannot_drive_the_terminal():
-    [_, line] = why(io(), io(**{"é\x1b[2J\n\udcff": 1}), "io-writes")
-    assert "é\\x1b[2J\\n\\udcff" in line
-
-
 @quick
 @given(profiles(), profiles())
 def test_the_blame_adds_up_to_the_change(before, after):

@@ -170,7 +170,7 @@ def test_show_lists_a_folder(suite, perfidious):
         ("show tests", "holds no baselines"),
         ("show tests/test_a.py", "is empty"),
         (f"show baselines/{HERE.folder}/tests/test_a.py.json", "is not a report"),
-        ("compare r.json r.json --tolerance=cyclse=1%", "no 'cyclse'"),
+        ("compare r.json r.json --tolerance=cyclse=1%", "no count of 'cyclse'"),
         ("accept r.json --only test_zzz", "no test in the reports matches"),
         ("accept r.json tests/test_a.py", "is empty"),
     ],

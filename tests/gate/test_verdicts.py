@@ -92,6 +92,12 @@ def test_a_failure_has_the_figures_the_cause_and_the_command():
     assert shlex.split(lines[-1]) == [*rules.save_command, subject.node_id]
 
 
+def test_a_functions_name_cannot_drive_the_terminal():
+    details = {"profile": {"functions": [[-1, "é\x1b[2J\n\udcff", 1, 5, "a"]]}}
+    failure = judge(TEST, measurement(2 * M, details=details), saved(), PLAIN).failure
+    assert "é\\x1b[2J\\n\\udcff" in failure
+
+
 def test_against_a_revision_there_is_nothing_to_save():
     before = entry_from(TEST, measurement(M), PLAIN)
     failure = judge(TEST, measurement(2 * M), before, Rules(against="main")).failure

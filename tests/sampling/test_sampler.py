@@ -10,11 +10,11 @@ from pytest_perfidious.counters.catalogue import Catalogue, choose_engine
 from pytest_perfidious.counters.source import HARNESS_THREADS
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.measuring.recorder import Entry
+from pytest_perfidious.measuring.timelines import TimelineRecorder
+from pytest_perfidious.sampling import periods
+from pytest_perfidious.sampling.sampler import TimelineSource
 from pytest_perfidious.sources import CounterSource, entities, guard
 from pytest_perfidious.sources.adapter import CustomSource
-from pytest_perfidious.trace import periods
-from pytest_perfidious.trace.recorder import TimelineRecorder
-from pytest_perfidious.trace.sampler import TimelineSource
 
 
 def opened(names, *sources, period=0.002):

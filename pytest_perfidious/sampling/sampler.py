@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
 from time import monotonic_ns
 
-from pytest_perfidious.counters.catalogue import Catalogue
+from pytest_perfidious.counters.catalogue import Catalogue, group_by_source
 from pytest_perfidious.counters.source import (
     HARNESS_THREADS,
     Count,
@@ -19,9 +19,9 @@ from pytest_perfidious.counters.source import (
     Source,
 )
 from pytest_perfidious.errors import PerfidiousError, SettingError
+from pytest_perfidious.sampling.periods import Details, Period, Sampling
 from pytest_perfidious.sources import entities, guard
 from pytest_perfidious.sources.adapter import Capture, CustomSource, Sample
-from pytest_perfidious.trace.periods import Details, Period, Sampling
 
 NANOSECONDS = 10**9
 SHORTEST_PERIOD = 0.0001
@@ -76,8 +76,8 @@ class TimelineSource(Source):
         return Sampler(tracks, failures, self._period)
 
     def _groups(self, events: Sequence[Event]) -> list[tuple[Source, list[Event]]]:
-        names = dict.fromkeys(event.source for event in events) if self._period else {}
-        return [(self._catalogue.source(n), [e for e in events if e.source == n]) for n in names]
+        groups = group_by_source(events if self._period else ())
+        return [(self._catalogue.source(name), group) for name, group in groups.items()]
 
 
 class _Thread:

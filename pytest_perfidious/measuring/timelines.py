@@ -8,8 +8,8 @@ from dataclasses import replace
 from pytest_perfidious.counters.source import Counter
 from pytest_perfidious.measuring.protocol import RegionName
 from pytest_perfidious.measuring.recorder import Begin, Entry, Recorder, Switch
-from pytest_perfidious.trace.periods import Details, Period
-from pytest_perfidious.trace.sampler import Sampler
+from pytest_perfidious.sampling.periods import Details, Period
+from pytest_perfidious.sampling.sampler import Sampler
 
 
 class TimelineRecorder(Recorder):

@@ -13,7 +13,7 @@ import pytest
 from pytest_perfidious.counters.source import Count, Reading
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.measuring.marks import check_warmup
-from pytest_perfidious.measuring.meters import Meter, meter_of
+from pytest_perfidious.measuring.meters import METER, Meter
 
 if TYPE_CHECKING:
     from pytest_perfidious.causes import IoStatistics
@@ -80,14 +80,15 @@ class Benchmark:
     disabled = True
     stats = None
 
-    def __init__(self, meter: Meter, item: pytest.Item) -> None:
+    def __init__(self, item: pytest.Item) -> None:
         marker = item.get_closest_marker("benchmark")
         self.group = marker.kwargs.get("group") if marker else None
         self.name = item.name
         self.fullname = item.nodeid
         self.params = item.callspec.params if hasattr(item, "callspec") else None
         self.extra_info: dict[str, Any] = {}
-        self._meter = meter
+        # A test that has opted out has none, and its calls are plain.
+        self._meter = item.stash.get(METER, None) or Meter(lambda: None)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -140,12 +141,12 @@ class PeerFixtures:
     @pytest.fixture
     def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
         """Counts one call, for tests written for pytest-codspeed."""
-        return Benchmark(meter_of(request.node), request.node)
+        return Benchmark(request.node)
 
     @pytest.fixture
     def benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
         """Counts one call, for tests written for pytest-benchmark or pytest-codspeed."""
-        return Benchmark(meter_of(request.node), request.node)
+        return Benchmark(request.node)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in ("benchmark", "codspeed_benchmark"):

@@ -1,0 +1,1 @@
+"""Samples counters while code runs, for its timeline. Nothing here knows of pytest."""
