@@ -23,6 +23,11 @@ BUCKETS = (
     *(f"{size} TiB" for size in (1, 10)),
 )
 
+#: Of one file, that are listed one by one.
+MOST_DESCRIPTORS = 100
+
+_KINDS = ("read", "write", "other", "errors")
+
 
 @dataclass(frozen=True)
 class Calls:
@@ -102,7 +107,7 @@ def add_up(activities: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """The sum of several files or descriptors, all in their JSON form."""
     activities = list(activities)
     total: dict[str, Any] = {}
-    for kind in ("read", "write", "other", "errors"):
+    for kind in _KINDS:
         parts = [activity[kind] for activity in activities]
         total[kind] = {key: sum(p.get(key, 0) for p in parts) for key in ("calls", "nanoseconds")}
         if kind in ("read", "write"):
@@ -117,6 +122,48 @@ def add_up(activities: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
                 histogram=[sum(counts) for counts in zip(*histograms, strict=True)],
             )
     return total
+
+
+def add_files(periods: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The files of several periods, by name, as one period's."""
+    by_name: dict[str, list[Any]] = {}
+    for files in periods:
+        for name, file in files.items():
+            by_name.setdefault(name, []).append(file)
+    return {
+        name: {
+            **parts[-1],
+            **add_up(parts),
+            "opens": sum(part["opens"] for part in parts),
+            "descriptors": [d for part in parts for d in part["descriptors"]][:MOST_DESCRIPTORS],
+        }
+        for name, parts in sorted(by_name.items())
+    }
+
+
+def files_since(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """What one counter's files gained between two readings. Extremes cannot be taken apart."""
+    files = {}
+    for name, file in after.items():
+        if (old := before.get(name)) is None:
+            files[name] = file
+        elif any(file[kind]["calls"] > old[kind]["calls"] for kind in _KINDS):
+            files[name] = {
+                **file,
+                **{kind: _gain(old[kind], file[kind]) for kind in _KINDS},
+                "opens": file["opens"] - old["opens"],
+                "descriptors": file["descriptors"][len(old["descriptors"]) :],
+            }
+    return files
+
+
+def _gain(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    gain: dict[str, Any] = dict(new) if new["calls"] > old["calls"] else dict.fromkeys(new, 0)
+    for figure in new.keys() & {"calls", "bytes", "nanoseconds"}:
+        gain[figure] = max(0, new[figure] - old[figure])
+    if "histogram" in new:
+        gain["histogram"] = [b - a for a, b in zip(old["histogram"], new["histogram"], strict=True)]
+    return gain
 
 
 def _activity(data: Mapping[str, Any]) -> tuple[Transfers, Transfers, Calls, Calls]:

@@ -58,7 +58,8 @@ class Perf:
     ) -> T:
         """Count one call of `function`, after `warmup` others (1 by default), and give its result.
 
-        For an `async def` function, await the result.
+        For an `async def` function, await the result. A function that returns a generator or the
+        like has done no work yet, so it is not measured: count `lambda: list(function())`.
         """
         __tracebackhide__ = True
         if warmup is not None:
@@ -123,7 +124,7 @@ class Benchmark:
 
         for _ in range(self._meter.warmups(warmup_rounds or None, default=0)):
             one_round(lambda function, args, kwargs: function(*args, **kwargs))
-        return one_round(self._meter.call)
+        return self._meter.note(one_round(self._meter.call))
 
 
 def _call_setup(setup: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -21,6 +21,12 @@ T = TypeVar("T")
 Reader = Callable[[str | None], Reading]
 
 
+# By the names of their types, which Cython's generators share.
+_LAZY = frozenset(
+    ("generator", "async_generator", "coroutine", "map", "filter", "zip", "enumerate")
+)
+
+
 class UncountedEventError(NotCountedError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])
@@ -34,6 +40,8 @@ class Meter:
         self.entered: Multiset[RegionName] = Multiset()
         #: Why no counter could be opened.
         self.obstacle: str | None = None
+        #: The kind of a call's result whose work was still to come, such as "generator".
+        self.lazy_result: str | None = None
         self._make_recorder = make_recorder
 
     @functools.cached_property
@@ -60,7 +68,7 @@ class Meter:
     async def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         __tracebackhide__ = True
         self.entered[None] += 1
-        return await coroutine
+        return self.note(await coroutine)
 
     def warm_and_call(
         self, function: Callable[..., Any], args: Any, kwargs: Any, chosen: int | None, default: int
@@ -68,30 +76,32 @@ class Meter:
         __tracebackhide__ = True
         warmups = self.warmups(chosen, default)
         if inspect.iscoroutinefunction(function):
-            return self._warm_and_wait(function, args, kwargs, warmups)
+            return self._warm_and_wait(None, function, args, kwargs, warmups)
         # Behind a plain decorator or a lambda, only its result shows a function to be async.
         for done in range(1, warmups + 1):
             if inspect.iscoroutine(result := function(*args, **kwargs)):
-                return self._go_on_warming(result, function, args, kwargs, warmups - done)
+                return self._warm_and_wait(result, function, args, kwargs, warmups - done)
         result = self.call(function, args, kwargs)
-        return self.wait(result) if inspect.iscoroutine(result) else result
-
-    async def _go_on_warming(
-        self, started: Any, function: Callable[..., Any], args: Any, kwargs: Any, warmups: int
-    ) -> Any:
-        __tracebackhide__ = True
-        await started
-        for _ in range(warmups):
-            await function(*args, **kwargs)
-        return await self.wait(self.call(function, args, kwargs))
+        return self.wait(result) if inspect.iscoroutine(result) else self.note(result)
 
     async def _warm_and_wait(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, warmups: int
+        self, started: Any, function: Callable[..., Any], args: Any, kwargs: Any, warmups: int
     ) -> Any:
+        """`started` is what a plain function has returned. Its own call is then counted too."""
         __tracebackhide__ = True
+        if started:
+            await started
         for _ in range(warmups):
             await function(*args, **kwargs)
-        return await self.wait(function(*args, **kwargs))
+        coroutine = self.call(function, args, kwargs) if started else function(*args, **kwargs)
+        return await self.wait(coroutine)
+
+    def note(self, result: T) -> T:
+        """Pass a call's result on untouched, and remember if it is lazy."""
+        kind = type(result)
+        if kind.__name__ in _LAZY or kind.__module__ == "itertools":
+            self.lazy_result = kind.__name__
+        return result
 
     def region(
         self, name: RegionName, make_counts: Callable[[Reader], T]
@@ -188,7 +198,7 @@ class CountingMeter(Meter):
         if not self.recorder:
             return await super().wait(coroutine)
         self.entered[None] += 1
-        return await self.recorder.wait(coroutine)
+        return self.note(await self.recorder.wait(coroutine))
 
     def regions(self, passed: bool) -> Regions:
         """What was counted. A test that failed keeps the regions that it had finished."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ Begin = Callable[[], tuple[Switch, Switch]]
 
 # The first rehearsal pays for whatever the counter sets up lazily.
 _REHEARSALS = 2
+_ENTRIES_PER_FREEZE = 100
 
 
 def _count_call(on: Switch, off: Switch, function: Callable[..., T], args: Any, kwargs: Any) -> T:
@@ -110,7 +112,8 @@ class Entry:
     ended: bool = False
     #: It was left by an exception.
     raised: bool = False
-    start: Mapping[str, Count] = field(default_factory=dict)
+    #: The counter's totals when it was entered, if it did not start from a reset.
+    start: Reading | None = None
 
 
 class Recorder:
@@ -120,14 +123,17 @@ class Recorder:
         self,
         events: Sequence[Event],
         counter: Counter,
-        before_count: Callable[[], object],
+        before_count: Callable[[], object] | None,
         before_rehearsal: Callable[[], object] = lambda: None,
     ) -> None:
+        """`before_count` steadies a fork. It is None in the user's own process."""
         self.entries: list[Entry] = []
         self._events = events
+        self._counts_io = any(event.source == "io" for event in events)
         self._before_count, self._before_rehearsal = before_count, before_rehearsal
         self._counter = counter
         self._open: list[Entry] = []
+        self._names: set[RegionName] = set()
         self._overheads: dict[Hashable, Mapping[str, Count]] = {}
         # The harness's cost in the counter's running totals.
         self._owed: dict[str, Count] = {}
@@ -191,30 +197,49 @@ class Recorder:
         if form not in self._overheads:
             self._overheads[form] = self._calibrate(rehearse)
         if self._open or repeat:
-            entry.start = self._totals().values
+            entry.start = self._totals()
         else:
             self._reset()
         self._open.append(entry)
         self.entries.append(entry)
-        self._before_count()
+        self._settle(entry.name)
         return counter.enable, counter.disable
+
+    def _settle(self, name: RegionName) -> None:
+        """A full collection visits every entry so far, which a region in a loop cannot afford."""
+        if self._before_count:
+            if len(self.entries) % _ENTRIES_PER_FREEZE == 0:
+                gc.collect()
+                gc.freeze()
+            self._before_count()
+        elif name not in self._names:
+            self._names.add(name)
+            gc.collect()
 
     def _end(self, entry: Entry, form: Hashable, raised: bool) -> None:
         self._owe(self._overheads[form])
         totals = self._totals()
         self._open.remove(entry)
+        start, entry.start = entry.start or Reading({}), None
         values, failures = {}, dict(totals.failures)
         for event in self._events:
             name = event.name
             if name not in totals.values:
                 continue
             if not event.absolute:
-                values[name] = max(0, totals.values[name] - entry.start.get(name, 0))
+                growth = totals.values[name] - start.values.get(name, 0)
+                # Calibration can overshoot. A custom count may rightly be negative.
+                values[name] = max(0, growth) if event.calibrated else growth
             elif self._open:
                 failures[name] = f"{name} is a level, which a region inside another cannot have"
             else:
                 values[name] = totals.values[name]
-        entry.reading = replace(totals, values=values, failures=failures)
+        details = totals.details
+        if self._counts_io and "io" in start.details and "io" in details:
+            from pytest_perfidious.causes.files import files_since
+
+            details = {**details, "io": files_since(start.details["io"], details["io"])}
+        entry.reading = replace(totals, values=values, failures=failures, details=details)
         entry.ended, entry.raised = True, raised
         if self._open:
             self._counter.enable()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -38,4 +37,4 @@ def recorder_in_place(
     sources = [catalogue.source(name) for name in groups]
     name_io_folders(config, sources)
     counter = combine(source.open(groups[source.name]) for source in sources)
-    return Recorder(events, counter, before_count=gc.collect)
+    return Recorder(events, counter, before_count=None)

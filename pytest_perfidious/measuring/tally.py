@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_perfidious.counters.source import Count, Event, Reading, merge_readings
@@ -44,6 +44,8 @@ class Tally:
     advice: tuple[str, ...] = ()
     #: Why no pass can be run.
     obstacle: str | None = None
+    #: Why the counts of its calls must not be gated.
+    refusal: str | None = None
     #: Its file, collected alone, has no test of this name.
     absent: bool = False
 
@@ -81,21 +83,23 @@ class Tally:
 
     def measurement(self, name: RegionName, entered: int | None = None) -> Measurement:
         """`entered` is how often the native run entered the region, once that is known."""
+        if self.refusal and name is None:
+            return Measurement(failures={event.name: self.refusal for event in self.events})
         samples: dict[str, list[Count]] = {}
         failures: dict[str, str] = {}
-        latest: list[Reading] = []
+        explaining: list[Reading] = []
         for one in self.passes:
             readings = one.outcome.regions.get(name, ())
             # A pass that failed may have stopped half way round a loop of regions.
             if one.outcome.error and entered is not None and len(readings) < entered:
                 readings = ()
-            latest += readings[-1:]
+            explaining += [_over_all_entries(readings)] if readings else []
             for event in one.gated:
                 if (total := _total(event, readings)) is not None:
                     samples.setdefault(event.name, []).append(total)
                 else:
                     failures.setdefault(event.name, _why_not(event, readings, one.outcome))
-        explained = merge_readings(latest[::-1]) if latest else Reading({})
+        explained = merge_readings(explaining[::-1]) if explaining else Reading({})
         return Measurement(
             samples={event: tuple(counts) for event, counts in samples.items()},
             failures={
@@ -114,6 +118,17 @@ def _total(event: Event, readings: Sequence[Reading]) -> Count | None:
         return None
     counts = [reading.values[event.name] for reading in readings]
     return max(counts) if event.absolute else sum(counts)
+
+
+def _over_all_entries(readings: Sequence[Reading]) -> Reading:
+    """An entry's I/O is its own. Its other details cover the entries just before it too."""
+    merged = merge_readings(readings)
+    if len(readings) == 1 or "io" not in merged.details:
+        return merged
+    from pytest_perfidious.causes.files import add_files
+
+    files = add_files(reading.details.get("io", {}) for reading in readings)
+    return replace(merged, details={**merged.details, "io": files})
 
 
 def _why_not(event: Event, readings: Sequence[Reading], outcome: Outcome) -> str:

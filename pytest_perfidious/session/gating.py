@@ -42,6 +42,10 @@ _FAILED_NATIVELY = (
     "This test passed when it was run alone to be measured, and has now failed. If it cannot run "
     'twice, mark it @pytest.mark.counters(isolation="none") to count this one run instead.'
 )
+_LAZY_RESULT = (
+    "the function returned a lazy `{}` object, whose work is outside the call's count. Pass a "
+    "function that uses it up, such as `lambda: list(rows())`, or an `async def` one that does"
+)
 
 
 class Gating:
@@ -129,7 +133,7 @@ class Gating:
         if own_call:
             item.stash[_CALLED] = False
         if own_call and report.passed and not hasattr(report, "wasxfail"):
-            self._attach(item, report, self._results(case, item.stash[METER]) if case else [])
+            self._attach(item, report, self._results(item, case) if case else [])
         elif report.failed and case and call.when != "teardown" and _passed_alone(case):
             report.sections.append(("perfidious", _FAILED_NATIVELY))
         if call.when == "teardown":
@@ -150,12 +154,20 @@ class Gating:
         }
         return ReplayMeter(make_recorder, case.tally.readings(gated))
 
-    def _results(self, case: Case, meter: Meter) -> list[Result]:
+    def _results(self, item: pytest.Item, case: Case) -> list[Result]:
+        meter = item.stash[METER]
         if isinstance(meter, CountingMeter):
             case.tally.passes[:] = [Pass(case.tally.events, Outcome(meter.regions(passed=True)))]
             case.tally.obstacle = meter.obstacle
         elif not case.measured:
             return []
+        if meter.lazy_result and not case.tally.body:
+            problem = _LAZY_RESULT.format(meter.lazy_result)
+            if "perf" in getattr(item, "fixturenames", ()):
+                case.tally.refusal = problem
+            # The peers time only the call too, and their tests must run as they are.
+            elif self._settings.save:
+                case.tally.advice = (problem,)
         # The regions are those that the real run entered: only they are the test's.
         regions: dict[str | None, int | None] = dict(meter.entered)
         if not case.subject.in_place and (

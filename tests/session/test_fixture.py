@@ -109,6 +109,75 @@ def test_tests_that_cannot_bear_a_warm_up_or_that_raise_are_still_counted(projec
     assert len(counts) == 5 and counts["test_uses_its_input_up"] > 8 * counts["test_unused_fixture"]
 
 
+def test_each_block_has_its_own_io_however_blocks_nest_and_alternate(project):
+    body = """
+    @pytest.mark.counters("io-writes")
+    def test_a(perf, tmp_path):
+        def write(region, name, size):
+            with perf.measure(region) as counts:
+                (tmp_path / name).write_bytes(bytes(size))
+            [file] = counts.io.values()
+            assert (file.write.calls, file.write.bytes, file.opens) == (1, size, 1)
+            assert sum(file.write.histogram) == len(file.descriptors) == 1
+
+        with perf.measure("outer"):
+            (tmp_path / "shared").write_bytes(b"x")
+            write("inner", "own", 2)
+            write("inner", "shared", 3)
+        for region in "aabab":
+            write(region, "shared", 5)
+    """
+    project.write("test_a.py", SPIN, body)
+    run = project.run("--perf")
+    assert run.status == 0, run
+    written = {
+        name.partition("#")[2]: [file["write"]["bytes"] for file in row["io"].values()]
+        for name, row in run.tests.items()
+    }
+    assert written == {"outer": [2, 4], "inner": [2, 3], "a": [15], "b": [10]}
+
+
+LAZY = """
+import asyncio, itertools
+
+def rows():
+    while True:
+        yield spin(1000)
+
+async def slow_rows():
+    yield spin(1000)
+
+async def fetch():
+    return rows()
+
+def test_generator(perf): assert next(perf(rows)) == 1500
+def test_unconsumed(perf): assert perf(slow_rows).ag_code is slow_rows.__code__
+def test_iterator(perf): assert next(perf(lambda: itertools.chain(rows()))) == 1500
+def test_awaited(perf): assert next(asyncio.run(perf(fetch))) == 1500
+
+@pytest.mark.counters(isolation="none")
+def test_in_place(perf): assert perf(rows).gi_code is rows.__code__
+
+def test_used_up(perf): assert perf(lambda: next(rows())) == 1500
+def test_peer(benchmark): assert next(benchmark(rows)) == 1500
+def test_pedantic(benchmark): benchmark.pedantic(fetch).close()
+"""
+
+
+def test_a_lazy_result_is_refused_or_for_the_peers_named(project):
+    project.write("test_a.py", SPIN, LAZY)
+    run = project.run("--perf-save")
+    assert run.status == 1 and "8 passed" in run and "The save left out 5 tests" in run
+    assert set(project.entries()) == {"test_used_up", "test_peer", "test_pedantic"}
+    assert "`lambda: list(rows())`" in run.tests["test_generator"]["reason"]
+    assert "lazy `generator`" in run.tests["test_peer"]["advice"][0]
+    assert "lazy `coroutine`" in run.tests["test_pedantic"]["advice"][0]
+
+    project.edit("test_a.py", "perf(lambda: next(rows()))", "next(perf(rows))")
+    run = project.run("--perf", "-k", "used_up or peer")
+    assert "1 failed, 1 passed" in run and "has a baseline, but was not measured" in run
+
+
 def test_save_names_tests_whose_warmth_hides_their_work(project):
     body = """
     import functools, re

@@ -9,6 +9,7 @@ import time
 import numpy
 import pytest
 
+from pytest_perfidious.measuring.recorder import Entry, Recorder
 from pytest_perfidious.sources import CounterSource, guard
 from pytest_perfidious.sources.adapter import CustomSource
 
@@ -47,6 +48,15 @@ def test_only_enabled_periods_add_up(source):
     counter.reset()
     work(3)
     assert counter.read().values == {"read": 30, "told": 3}
+
+
+def test_a_region_keeps_a_negative_count(source):
+    source.add_counter("hits", multiplier=-1)
+    adapted = CustomSource(source)
+    recorder, entry = Recorder(adapted.events(), adapted.open(adapted.events()), None), Entry(None)
+    with recorder.block(entry, None):
+        source.report({0: 3})
+    assert entry.reading.values == {"hits": -3}
 
 
 def test_an_absolute_counter_gives_its_peak_and_cores_peak_together(source):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_perfidious._native.io import ffi, lib
-from pytest_perfidious.causes.files import IO_EVENTS, add_up
+from pytest_perfidious.causes.files import IO_EVENTS, MOST_DESCRIPTORS, add_up
 from pytest_perfidious.counters.io.names import StableNames, watch_random_names
 from pytest_perfidious.counters.source import HARNESS_THREADS, Counter, Event, Reading, Source
 from pytest_perfidious.errors import CounterIOError
@@ -23,7 +23,6 @@ _EVENTS = (
     Event("io-other", "io", "other calls on files: open, close, stat, seek, sync and the like"),
     Event("io-errors", "io", "I/O calls that failed"),
 )
-_MOST_DESCRIPTORS = 100
 
 
 class IoSource(Source):
@@ -117,7 +116,7 @@ class _IoCounter(Counter):
             **add_up([*descriptors, *(_plain(record.rest) for record in records)]),
             "filesystem": self._filesystems.get(device, ""),
             "opens": sum(record.opens for record in records),
-            "descriptors": descriptors[:_MOST_DESCRIPTORS],
+            "descriptors": descriptors[:MOST_DESCRIPTORS],
         }
 
     def _unattributed(self, totals: Any) -> dict[str, Any]:
