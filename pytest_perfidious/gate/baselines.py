@@ -195,6 +195,8 @@ class Baselines:
             return None
         except OSError as error:
             raise FileFormatError(f"{self.home / name} cannot be read: {error.strerror}") from None
+        except UnicodeEncodeError:
+            raise SettingError(f"{name} cannot be named in this locale: set PYTHONUTF8=1") from None
 
     def _read_causes(self, name: str) -> bytes:
         try:

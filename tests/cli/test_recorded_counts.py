@@ -1,7 +1,10 @@
 """`perfidious compare`, `accept` and `show`."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -182,3 +185,13 @@ def test_bad_input_is_one_message_and_changes_nothing(suite, perfidious, argumen
     status, text = perfidious(*arguments.split())
     assert (status, text.count("\n")) == (2, 1) and complaint in text
     assert suite.files() == before
+
+
+def test_accept_names_the_remedy_if_the_locale_cannot_encode_a_file(suite):
+    report = suite.report("new.json", {"tests/test_é.py::test_a": M, A: M})
+    command = [sys.executable, "-m", "pytest_perfidious", "accept", report]
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
+    assert done.returncode == 2 and "PYTHONUTF8=1" in done.stderr and not suite.files()
+    assert subprocess.run(command, env=ascii_only | {"PYTHONUTF8": "1"}).returncode == 0
+    assert suite.counts() == {A: M}
