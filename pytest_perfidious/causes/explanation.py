@@ -17,8 +17,6 @@ _NOTABLE = 0.05
 
 _ALLOCATION_EVENTS = {"allocations": "blocks", "allocated-bytes": "bytes", "peak-bytes": "bytes"}
 
-_UNKNOWN = {SMALLER: {"blocks": 0, "bytes": 0}}
-
 _Row = tuple[int, str]
 
 
@@ -34,10 +32,13 @@ def explain(
     events = list(events)
     lines: list[str] = []
     for figure in dict.fromkeys(filter(None, map(_ALLOCATION_EVENTS.get, events))):
-        rows = _changed_allocators(
-            before.get("allocations", _UNKNOWN), after.get("allocations", {}), figure
-        )
-        lines += _table(f"{figure} allocated by function", rows)
+        allocators = after.get("allocations", {})
+        if "allocations" in before:
+            rows = _changed_allocators(before["allocations"], allocators, figure)
+            lines += _table(f"{figure} allocated by function", rows)
+        else:
+            sizes = {name: allocators[name][figure] for name in allocators if name != SMALLER}
+            lines += _most(f"{figure} allocated", sizes)
     if "profile" in after and set(events) - IO_EVENTS.keys() - _ALLOCATION_EVENTS.keys():
         if "profile" in before:
             lines += _table("instructions by function", _changed_functions(before, after))
@@ -46,9 +47,18 @@ def explain(
             lines += _table("most instructions", _dearest_functions(after), sign="")
     for event in events:
         if event in IO_EVENTS and "io" in after:
-            rows = _changed_files(before.get("io", {}), after["io"], event)
-            lines += _table(f"{event} by file", rows)
+            kind, figure = IO_EVENTS[event]
+            counts = {name: file[kind][figure] for name, file in after["io"].items()}
+            if "io" in before:
+                old = {name: file[kind][figure] for name, file in before["io"].items()}
+                lines += _table(f"{event} by file", _changed_files(old, counts, figure))
+            else:
+                lines += _most(event, counts)
     return lines
+
+
+def _most(what: str, counts: Mapping[str, int]) -> list[str]:
+    return _table(f"most {what}", ((counts[name], name) for name in _largest(counts)), sign="")
 
 
 def _table(title: str, rows: Iterable[_Row], sign: str = "+") -> list[str]:
@@ -115,12 +125,8 @@ def _changed_allocators(
         yield changes[name], f"{name}  ({figure} {was} -> {new[name]:,})"
 
 
-def _changed_files(
-    before: Mapping[str, Any], after: Mapping[str, Any], event: str
-) -> Iterator[_Row]:
-    kind, figure = IO_EVENTS[event]
-    old = {name: file[kind][figure] for name, file in before.items()}
-    changes = {name: file[kind][figure] - old.get(name, 0) for name, file in after.items()}
+def _changed_files(old: Mapping[str, int], new: Mapping[str, int], figure: str) -> Iterator[_Row]:
+    changes = {name: count - old.get(name, 0) for name, count in new.items()}
     for name in _largest(changes):
         was = old.get(name, 0)
         yield changes[name], f"{name}  ({figure} {was:,} -> {was + changes[name]:,})"

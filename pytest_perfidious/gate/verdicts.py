@@ -27,6 +27,11 @@ from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances
 from pytest_perfidious.gate.wording import printable
 from pytest_perfidious.measuring.results import Measurement
 
+_NO_CAUSES = (
+    "The baseline has no usable profile in its .causes.json, so these are the largest costs and "
+    "not the changes."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -209,6 +214,8 @@ def _failure(
     paragraphs = [region + fault.text for fault in faults]
     if risen := [figure.event.name for figure in figures if figure.status == REGRESSED]:
         lines = causes.explain(context.details, measurement.details, risen)
+        if lines and entry and not context.details and rules.against is None:
+            lines.insert(0, _NO_CAUSES)
         paragraphs.append("\n".join(map(printable, lines)))
         if context.machine and (machine := rules.machine()):
             paragraphs.append("\n".join(machine.changes_since(context.machine)))

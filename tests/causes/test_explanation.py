@@ -110,6 +110,9 @@ def test_native_symbols_are_named():
 def test_with_nothing_to_compare_the_dearest_are_named():
     lines = explain(None, profile("a 1 10", "a/b 7 5000"), ["instructions"])
     assert lines == ["most instructions:", "  5,000  b  (calls 7)"]
+    assert explain(None, io(log=9), ["io-writes"]) == ["most io-writes:", "  9  log"]
+    allocated = {"allocations": {"f": {"blocks": 3, "bytes": 8}}}
+    assert explain(None, allocated, ["allocations"]) == ["most blocks allocated:", "  3  f"]
     assert explain(None, {}, ["instructions", "io-writes"]) == []
 
 

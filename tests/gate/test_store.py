@@ -90,7 +90,8 @@ def test_a_damaged_explanation_is_never_fatal(suite, damage):
     causes = suite.path(suffix=".causes.json")
     causes.write_text(damage(causes.read_text()))
     slower = measurement(2 * M, details=profile(9))
-    assert "regressed by 100.00%" in suite.judge({A: slower}).results[0].failure
+    failure = suite.judge({A: slower}).results[0].failure
+    assert "regressed by 100.00%" in failure and "no usable profile in its .causes.json" in failure
     suite.save({A: slower})
     assert "parse" in causes.read_text()
 
