@@ -59,46 +59,58 @@ def test_random_branches_miss_half_the_time_and_steady_ones_never(native):
     assert random == pytest.approx(200_000, rel=0.05)
 
 
+# Both tools run this very program, so that the body starts with the same heap.
 PROGRAM = """
-import ctypes, sys, zlib
+import ctypes, gc, json, os, sys, zlib
+from pytest_perfidious.counters.emulated import EmulatedEngine
+gc.disable()
 scatter = ctypes.CDLL(sys.argv[1]).scatter
 table = (ctypes.c_long * (1 << 21))()
 numbers = list(range(100_000))
+records = [{"id": n, "name": f"w{n}", "tags": ["x", n / 7, None]} for n in range(10_000)]
 body = {
     "nothing": lambda: None,
     "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 500_000))),
     "python": lambda: (sum(numbers), max(numbers), zlib.crc32(table)),
+    "json": lambda: json.loads(json.dumps(records)),
 }[sys.argv[2]]
-"""
-OURS = """
-import json
-from pytest_perfidious.counters.emulated import EmulatedEngine
 engine = EmulatedEngine()
 counter = engine.open(engine.events())
-counter.enable(); body(); counter.disable()
-print(json.dumps(counter.read().values))
+if sys.argv[3] == "ours":
+    counter.enable(); body(); counter.disable()
+    print(json.dumps(counter.read().values), flush=True)
+else:
+    body()
+os._exit(0)
 """
 
 
-def cachegrind(native, workload, folder):
-    output = folder / f"{workload}.out"
+@pytest.fixture(scope="module")
+def cachegrind(native, tmp_path_factory):
+    """Gives Cachegrind's counts for a workload, less those of starting."""
+    output = tmp_path_factory.mktemp("cachegrind") / "out"
     command = [need("valgrind"), "--tool=cachegrind", "--cache-sim=yes", "--I1=32768,8,64"]
     command += ["--D1=32768,8,64", "--LL=8388608,16,64", f"--cachegrind-out-file={output}"]
-    code = f"import gc; gc.disable(){PROGRAM}body(); import os; os._exit(0)"
-    python(code, native.path, workload, prefix=command, env=pinned(), flags=["-S"])
-    names, counts = re.findall(r"^(?:events|summary): (.*)", output.read_text(), re.MULTILINE)
-    return dict(zip(names.split(), map(int, counts.split()), strict=True))
+
+    def totals(workload):
+        python(PROGRAM, native.path, workload, "them", prefix=command, env=pinned())
+        names, counts = re.findall(r"^(?:events|summary): (.*)", output.read_text(), re.MULTILINE)
+        return dict(zip(names.split(), map(int, counts.split()), strict=True))
+
+    start_up = totals("nothing")
+    return lambda workload: {name: n - start_up[name] for name, n in totals(workload).items()}
 
 
-def test_data_cache_misses_agree_with_cachegrind(native, tmp_path):
-    start_up = cachegrind(native, "nothing", tmp_path)
-    for workload in ("scatter", "python"):
-        theirs = {k: v - start_up[k] for k, v in cachegrind(native, workload, tmp_path).items()}
-        code = f"import gc; gc.disable(){PROGRAM}{OURS}"
-        ours = json.loads(python(code, native.path, workload, env=pinned()))
-        data_misses = ours["cache-references"] - ours["L1-icache-load-misses"]
-        assert data_misses > 100_000
-        assert data_misses == pytest.approx(theirs["D1mr"] + theirs["D1mw"], rel=0.05)
-        assert ours["L1-dcache-load-misses"] == pytest.approx(theirs["D1mr"], rel=0.05)
-        if workload == "scatter":
-            assert ours["cache-misses"] == pytest.approx(theirs["DLmr"] + theirs["DLmw"], rel=0.05)
+@pytest.mark.parametrize("workload", ["scatter", "python", "json"])
+def test_data_cache_misses_agree_with_cachegrind(native, cachegrind, workload):
+    # Valgrind puts the stack and the mappings elsewhere. JSON's conflict misses depend on where
+    # they are, so the engine is given the same addresses by a Valgrind that measures nothing.
+    prefix = [need("valgrind"), "--tool=none"] if workload == "json" else []
+    ours = json.loads(python(PROGRAM, native.path, workload, "ours", prefix=prefix, env=pinned()))
+    theirs = cachegrind(workload)
+    data_misses = ours["cache-references"] - ours["L1-icache-load-misses"]
+    assert data_misses > 100_000
+    assert data_misses == pytest.approx(theirs["D1mr"] + theirs["D1mw"], rel=0.05)
+    assert ours["L1-dcache-load-misses"] == pytest.approx(theirs["D1mr"], rel=0.05)
+    if workload == "scatter":
+        assert ours["cache-misses"] == pytest.approx(theirs["DLmr"] + theirs["DLmw"], rel=0.05)
