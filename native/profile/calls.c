@@ -7,6 +7,23 @@
 
 #include "api.h"
 
+#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX >= 0x030E0000
+#define Py_BUILD_CORE
+#include <internal/pycore_interpframe_structs.h>
+#undef Py_BUILD_CORE
+#include <opcode.h>
+
+/* Without the GIL, a loop inlines a generator only if nothing else refers to it. */
+static bool loops_over_shared_generator(frame *callee, unsigned char opcode)
+{
+    if (opcode != FOR_ITER || callee->owner != FRAME_OWNED_BY_GENERATOR)
+        return false;
+    return Py_REFCNT((PyObject *)((char *)callee - offsetof(PyGenObject, gi_iframe))) > 1;
+}
+#else
+#define loops_over_shared_generator(callee, opcode) ((void)(callee), false)
+#endif
+
 enum {
     MOST_EDGES = 1 << 18,
     HASH_SLOTS = 1 << 14,
@@ -105,7 +122,8 @@ static struct node *find_callee(struct node *caller, uintptr_t code)
 
 /* A route is known by the place that called the hook, the C stack between the caller's hook and
    the callee's, and, from 3.12, the instruction that the caller is at. */
-static uintptr_t route_key(PyThreadState *state, void *called_from, uintptr_t stack_between)
+static uintptr_t route_key(PyThreadState *state, frame *callee, void *called_from,
+                           uintptr_t stack_between)
 {
     unsigned char opcode = 0;
 #if PY_VERSION_HEX >= 0x030C0000
@@ -122,6 +140,8 @@ static uintptr_t route_key(PyThreadState *state, void *called_from, uintptr_t st
 #else
     (void)state;
 #endif
+    if (loops_over_shared_generator(callee, opcode))
+        opcode = 0;
     return (uintptr_t)called_from << 32 ^ stack_between << CHAR_BIT ^ opcode;
 }
 
@@ -154,7 +174,8 @@ static PyObject *evaluate(PyThreadState *state, frame *frame, int throwing)
                            (uintptr_t)__builtin_frame_address(0)};
     if (read_total)
         count_call(caller.node, callee.node,
-                   route_key(state, __builtin_return_address(0), caller.stack - callee.stack));
+                   route_key(state, frame, __builtin_return_address(0),
+                             caller.stack - callee.stack));
     thread.place = callee;
     if (callee.depth >= DEEPEST)
         set_hook(false);

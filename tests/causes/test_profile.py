@@ -4,7 +4,6 @@ import json
 import pstats
 import re
 import sys
-import sysconfig
 import threading
 import zlib
 from collections import Counter
@@ -114,10 +113,7 @@ def encode():
 @pytest.mark.parametrize(
     "work", [spin, many_calls, generators, callbacks, fibonacci, objects, encode]
 )
-def test_own_costs_add_up_to_the_count_without_a_profiler(engine, work, request):
-    if sysconfig.get_config_var("Py_GIL_DISABLED") and work in (generators, objects):
-        reason = "without the GIL, the correction is off by some 50 instructions a call"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_own_costs_add_up_to_the_count_without_a_profiler(engine, work):
     expected = instructions(engine, work)
     found = functions(engine, work).values()
     # Following a call costs 150 to 650 instructions, and a little more with each argument.

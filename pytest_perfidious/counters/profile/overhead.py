@@ -49,7 +49,7 @@ def _suspend(rounds: range) -> Generator[None, None, None]:
 
 
 class _Empty:
-    def __init__(self) -> None:
+    def __init__(self, argument: object = None) -> None:
         pass
 
     def __getitem__(self, key: object) -> None:
@@ -66,17 +66,17 @@ def _call_from_c(rounds: range) -> None:
 
 def _call(rounds: range) -> None:
     for _ in rounds:
-        _empty(None)
+        _empty(rounds)
 
 
 def _construct(rounds: range) -> None:
     for _ in rounds:
-        _Empty()
+        _Empty(rounds)
 
 
 def _subscript(rounds: range, target: _Empty = _Empty()) -> None:  # noqa: B008
     for _ in rounds:
-        target[None]
+        target[rounds]
 
 
 def _get_property(rounds: range, target: _Empty = _Empty()) -> None:  # noqa: B008
@@ -106,7 +106,8 @@ def _await(rounds: range) -> None:
     deque(outer().__await__(), maxlen=0)
 
 
-#: One for each route, in order. A probe's other calls are by earlier routes.
+#: One for each route, in order. A probe's other calls are by earlier routes. Each passes an
+#: ordinary object, since None and an empty tuple of arguments cost less than most calls pay.
 _PROBES = (_call_from_c, _call, _construct, _subscript, _get_property, _iterate, _delegate, _await)
 
 
