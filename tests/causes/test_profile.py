@@ -1,3 +1,5 @@
+"""Each test runs in a fork, since a process that has prepared an engine stays changed."""
+
 import asyncio
 import cProfile
 import json
@@ -16,6 +18,7 @@ from pytest_perfidious.causes import check
 from pytest_perfidious.causes.tree import CallTree
 from pytest_perfidious.counters.catalogue import ENGINES, get_engine
 from pytest_perfidious.counters.profile import ProfileSource
+from tests.emulator.support import isolated
 
 
 @pytest.fixture(params=ENGINES)
@@ -113,6 +116,7 @@ def encode():
 @pytest.mark.parametrize(
     "work", [spin, many_calls, generators, callbacks, fibonacci, objects, encode]
 )
+@isolated
 def test_own_costs_add_up_to_the_count_without_a_profiler(engine, work):
     expected = instructions(engine, work)
     found = functions(engine, work).values()
@@ -121,12 +125,14 @@ def test_own_costs_add_up_to_the_count_without_a_profiler(engine, work):
     assert sum(function.own for function in found) == pytest.approx(expected, abs=residue)
 
 
+@isolated
 def test_each_function_costs_what_it_does_alone(engine):
     alone = instructions(engine, spin)
     found = functions(engine, lambda: (many_calls(), spin(), fibonacci()))
     assert found["spin"].own == pytest.approx(alone, rel=0.02)
 
 
+@isolated
 def test_calls_are_cprofiles(engine):
     def work():
         many_calls(), fibonacci(), callbacks()
@@ -139,6 +145,7 @@ def test_calls_are_cprofiles(engine):
     assert Counter({name: function.calls for name, function in found.items()}) == expected
 
 
+@isolated
 def test_only_the_code_under_test_is_shown(engine):
     rows = profile(engine, many_calls)["profile"]["functions"]
     shown = [(caller, name, calls) for caller, name, calls, _, _ in rows if calls]
@@ -147,6 +154,7 @@ def test_only_the_code_under_test_is_shown(engine):
     assert not [row for row in rows if row[1].startswith("pytest_perfidious")]
 
 
+@isolated
 def test_comprehensions_are_part_of_their_function(engine):
     def work():
         return sum(n for n in [add(n, 1) for n in {n: n for n in range(9)}])
@@ -155,6 +163,7 @@ def test_comprehensions_are_part_of_their_function(engine):
     assert {name: each.calls for name, each in found.items() if each.calls} == {"work": 1, "add": 9}
 
 
+@isolated
 def test_coroutines_and_threads_are_followed(engine):
     async def task():
         await asyncio.sleep(0)
@@ -172,6 +181,7 @@ def test_coroutines_and_threads_are_followed(engine):
     assert found["spin"].own == pytest.approx(instructions(engine, spin), rel=0.02)
 
 
+@isolated
 def test_deep_recursion_still_works_and_stays_small(engine):
     def descend(depth):
         return descend(depth - 1) if depth else spin()
@@ -190,6 +200,7 @@ def test_deep_recursion_still_works_and_stays_small(engine):
     assert max(found, key=lambda name: found[name].own) == "descend"
 
 
+@isolated
 def test_exceptions_pass_through(engine):
     def catcher():
         try:
@@ -207,6 +218,7 @@ def test_exceptions_pass_through(engine):
     assert functions(engine, work)["spin"].calls == 2
 
 
+@isolated
 def test_names_and_digests_ignore_lines_and_paths_but_not_edits(engine, tmp_path):
     def identity(folder, text):
         path = tmp_path / folder / "package" / "module.py"
@@ -223,6 +235,7 @@ def test_names_and_digests_ignore_lines_and_paths_but_not_edits(engine, tmp_path
     assert identity("b", text.replace("3", "4"))["package.module:f"] != original["package.module:f"]
 
 
+@isolated
 def test_a_pause_leaves_its_work_out(engine):
     source = ProfileSource(engine)
     source.prepare(())
@@ -242,6 +255,7 @@ def test_a_pause_leaves_its_work_out(engine):
 
 
 @pytest.mark.parametrize("engine", ["emulated"], indirect=True)
+@isolated
 def test_native_work_is_named_by_library_and_symbol(engine):
     data = bytes(range(256)) * 2000
 
