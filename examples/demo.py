@@ -1,5 +1,6 @@
 """Saves baselines, passes against them, and then catches a regression."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from pathlib import Path
 
 BEFORE = "return word not in COMMON"
 AFTER = "return word.strip() not in COMMON"
+
+# Other installed plugins would only add their own output.
+os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="-p perfidious")
 
 
 def step(title: str, folder: Path, *options: str, expected: int) -> None:
