@@ -11,7 +11,7 @@ from pytest_perfidious.counters.source import Event
 from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.entries import node_id_of
 from pytest_perfidious.gate.environment import Environment, Machine
-from pytest_perfidious.gate.results import NEW, NOT_MEASURED, STATUSES, UNSTEADY, Result
+from pytest_perfidious.gate.results import NEW, NOT_MEASURED, REGRESSED, STATUSES, UNSTEADY, Result
 from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances
 from pytest_perfidious.gate.verdicts import Rules
 from pytest_perfidious.gate.wording import plural, printable, some
@@ -43,6 +43,8 @@ class Report:
     against: str | None = None
     #: The counts were saved, so a regression among them is an accepted one.
     saved: bool = False
+    #: The save dropped the vanished entries.
+    pruned: bool = False
     #: The baselines folder: from the root if it lies within, else in full.
     folder: str | None = None
     machine: Callable[[], Machine | None] = field(default=lambda: None, compare=False)
@@ -59,9 +61,12 @@ class Report:
     def tally(self) -> str:
         """Such as `2 regressed, 40 ok`."""
         counts = Counter(result.status for result in self.results)
-        parts = [f"{counts[s]:,} {s.replace('-', ' ')}" for s in STATUSES if counts[s]]
+        names = {status: status.replace("-", " ") for status in STATUSES}
+        if self.saved and not any(r.status == REGRESSED and r.fails for r in self.results):
+            names[REGRESSED] = "regressed and accepted"
+        parts = [f"{counts[status]:,} {names[status]}" for status in STATUSES if counts[status]]
         if vanished := sum(map(len, self.vanished.values())):
-            parts.append(f"{vanished:,} vanished")
+            parts.append(f"{vanished:,} {'pruned' if self.pruned else 'vanished'}")
         return ", ".join(parts) or "nothing measured"
 
 
@@ -75,10 +80,9 @@ def conclude(results: Iterable[Result], run: Run, baselines: Baselines, rules: R
     With `rules.against`, `baselines` only names the environment, and its folder is not read.
     """
     latest = tuple({(result.file, result.key): result for result in results}.values())
-    findings = list(_measuring(latest, run, rules))
-    vanished: dict[str, tuple[str, ...]] = {}
+    vanished, idle = _unused_entries(latest, run, baselines) if rules.against is None else ({}, [])
+    findings = list(_measuring(latest, run, rules, expected=bool(idle)))
     if rules.against is None:
-        vanished, idle = _unused_entries(latest, run, baselines)
         findings += _matching(latest, baselines, rules)
         findings += _unused(vanished, idle, rules)
     elif _counted(latest) and not compared(latest):
@@ -113,8 +117,10 @@ def compared(results: Iterable[Result]) -> bool:
     return any(f.baseline is not None for result in results for f in result.figures)
 
 
-def _measuring(results: Collection[Result], run: Run, rules: Rules) -> Iterator[_Finding]:
-    """Whether what was to be measured was."""
+def _measuring(
+    results: Collection[Result], run: Run, rules: Rules, expected: bool
+) -> Iterator[_Finding]:
+    """Whether what was to be measured was. It is `expected` of tests that have baselines."""
     judged = {result.node_id for result in results}
     passed = set(run.passed)
     overlooked = sorted(test for test in run.marked if test in passed and test not in judged)
@@ -122,7 +128,7 @@ def _measuring(results: Collection[Result], run: Run, rules: Rules) -> Iterator[
         yield (
             "Nothing was measured, as no selected test is marked. Add @pytest.mark.counters, "
             "use the `perf` fixture, or pass --perf-all.",
-            rules.strict,
+            rules.strict or (expected and not rules.saving),
         )
     elif not results and not overlooked:
         yield "Nothing was measured, as no marked test ran and passed.", True

@@ -58,7 +58,7 @@ def save(
             notices = _write(report, baselines, updates, dropped, note)
         except OSError as error:
             raise SettingError(f"cannot save baselines in {folder}: {error}") from None
-    return replace(report, notices=(*report.notices, *notices), saved=True)
+    return replace(report, notices=(*report.notices, *notices), saved=True, pruned=bool(dropped))
 
 
 def _write(

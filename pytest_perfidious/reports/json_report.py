@@ -18,6 +18,7 @@ def render(report: Report) -> bytes:
         "environment": dict(report.environment.facts),
         "failed": report.failed,
         "saved": report.saved,
+        "pruned": report.pruned,
         "against": report.against,
         "baselines": report.folder,
         "tolerance": str(report.tolerances) or None,
@@ -61,6 +62,7 @@ def read(path: Path) -> Report:
             tolerances=parse_tolerances(data.get("tolerance")),
             against=None if against is None else files.as_text(against, '"against"'),
             saved=bool(data.get("saved")),
+            pruned=bool(data.get("pruned")),
             folder=None if folder is None else files.as_text(folder, '"baselines"'),
             machine=lambda: machine,
         )

@@ -195,3 +195,9 @@ def test_accept_names_the_remedy_if_the_locale_cannot_encode_a_file(suite):
     assert done.returncode == 2 and "PYTHONUTF8=1" in done.stderr and not suite.files()
     assert subprocess.run(command, env=ascii_only | {"PYTHONUTF8": "1"}).returncode == 0
     assert suite.counts() == {A: M}
+
+
+def test_with_no_command_it_lists_them(capsys):
+    with pytest.raises(SystemExit):
+        main([])
+    assert "take the counts of reports" in capsys.readouterr().out

@@ -114,6 +114,21 @@ def test_a_test_that_lost_its_marker_is_named(suite):
     assert suite.judge({A: M}, run=run, strict=True).failed
 
 
+def test_measuring_nothing_fails_if_the_tests_that_ran_have_baselines(suite):
+    suite.save({A: M})
+    [problem] = suite.judge({}, run={"passed": {A, B}}).problems
+    assert "--perf-all" in problem
+    assert not suite.judge({}, run={"passed": {B}}).failed
+
+
+def test_the_tally_of_a_save_says_what_was_accepted_and_pruned(suite):
+    suite.save({A: M, B: M})
+    assert suite.judge({A: 2 * M}).tally == "1 regressed, 1 vanished"
+    over = suite.save({A: 2 * M}, marker={"limits": {"instructions": M}})
+    assert over.tally == "1 regressed, 1 vanished"
+    assert suite.save({A: 2 * M}, prune=True).tally == "1 regressed and accepted, 1 pruned"
+
+
 def test_against_a_revision_stored_baselines_play_no_part(suite):
     suite.save({A: M}, environment=ELSEWHERE)
     report = suite.judge({B: M}, against="main")
