@@ -108,7 +108,8 @@ def test_a(wide, number):
 
 
 def test_repeated_wide_fixtures_are_named_and_isolation_file_shares_them(project):
-    project.write("test_a.py", SPIN, WIDE.replace("SECONDS", "0.6"))
+    # The notice needs the fixture to take half of all measuring, on a busy machine too.
+    project.write("test_a.py", SPIN, WIDE.replace("SECONDS", "1.5"))
     run = project.run("--perf")
     assert "(wide)" in run and "--perf-isolation=file" in run
     assert (project.root / "log").read_text() == "()" * 6
@@ -207,9 +208,9 @@ def test_own_time_limit_is_stretched_but_still_ends_a_hang(project):
     body = """
     import time
 
-    pytestmark = [pytest.mark.counters, pytest.mark.timeout(0.2)]
+    pytestmark = [pytest.mark.counters, pytest.mark.timeout(0.5)]
 
-    def test_slower_when_counted(): MEASURING and time.sleep(0.4)
+    def test_slower_when_counted(): MEASURING and time.sleep(1)
     def test_hangs(): MEASURING and time.sleep(600)
     """
     project.write("test_a.py", SPIN, MEASURING, body)
