@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_perfidious.counters.source import Count, Event
-from pytest_perfidious.sources.adapter import Sample
+from pytest_perfidious.sources.capture import Sample
 from pytest_perfidious.sources.entities import Recording
 
 #: Per series and region. Past it, neighbouring samples are merged.

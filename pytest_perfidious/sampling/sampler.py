@@ -21,7 +21,8 @@ from pytest_perfidious.counters.source import (
 from pytest_perfidious.errors import PerfidiousError, SettingError
 from pytest_perfidious.sampling.periods import Details, Period, Sampling
 from pytest_perfidious.sources import entities, guard
-from pytest_perfidious.sources.adapter import Capture, CustomSource, Sample
+from pytest_perfidious.sources.adapter import CustomSource
+from pytest_perfidious.sources.capture import Capture, Sample
 
 NANOSECONDS = 10**9
 SHORTEST_PERIOD = 0.0001
