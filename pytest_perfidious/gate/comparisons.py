@@ -148,11 +148,16 @@ def merged(reports: Iterable[Report]) -> list[Report]:
 
 
 def _merge(parts: Sequence[Report]) -> Report:
+    latest = {(result.file, result.key): result for part in parts for result in part.results}
+    gone = {(file, key) for part in parts for file, keys in part.vanished.items() for key in keys}
+    vanished: dict[str, list[str]] = {}
+    for file, key in sorted(gone - latest.keys()):
+        vanished.setdefault(file, []).append(key)
     return replace(
         parts[-1],
-        results=tuple({(r.file, r.key): r for part in parts for r in part.results}.values()),
+        results=tuple(latest.values()),
         problems=tuple(dict.fromkeys(text for part in parts for text in part.problems)),
         notices=tuple(dict.fromkeys(text for part in parts for text in part.notices)),
-        vanished={file: keys for part in parts for file, keys in part.vanished.items()},
+        vanished={file: tuple(keys) for file, keys in vanished.items()},
         machine=lambda: next(filter(None, (part.machine() for part in parts)), None),
     )

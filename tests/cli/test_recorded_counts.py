@@ -11,7 +11,7 @@ import pytest
 from pytest_perfidious.cli import main
 from pytest_perfidious.gate.environment import Machine
 from pytest_perfidious.gate.tolerances import parse_tolerances
-from tests.gate.suite import ELSEWHERE, HERE, HUNG, A, B, C, Suite, measurement, profile
+from tests.gate.suite import ELSEWHERE, FILE, HERE, HUNG, A, B, C, Suite, measurement, profile
 
 M = 1_000_000
 UPGRADED = Machine({"attrs": "22.1.0"})
@@ -201,3 +201,21 @@ def test_with_no_command_it_lists_them(capsys):
     with pytest.raises(SystemExit):
         main([])
     assert "take the counts of reports" in capsys.readouterr().out
+
+
+def test_what_any_report_has_measured_is_not_pruned(suite, perfidious):
+    suite.save({A: M, B: M, C: M})
+    without_b = suite.report("1.json", {A: M, C: M})
+    with_b = suite.report("2.json", {B: M}, run={"collected": {}})
+    assert perfidious("accept", without_b, with_b, "--prune")[0] == 0
+    assert suite.counts() == {A: M, B: M, C: M}
+    assert perfidious("accept", without_b, "--prune")[0] == 0
+    assert suite.counts() == {A: M, C: M}
+
+
+def test_each_shards_vanished_regions_are_pruned(suite, perfidious):
+    suite.save({(A, "old"): M, (B, "old"): M})
+    run = {"collected": {FILE: {A, B}}}
+    shards = [suite.report(f"{n}.json", {test: M}, run=run) for n, test in enumerate((A, B))]
+    perfidious("accept", *shards, "--prune")
+    assert suite.counts() == {A: M, B: M}
