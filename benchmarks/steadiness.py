@@ -95,7 +95,7 @@ def most(ordered: list[float]) -> float:
 
 
 def unchanged(python, projects, events: str) -> bool:
-    drifts = defaultdict(lambda: defaultdict(list))
+    drifts = defaultdict(lambda: defaultdict(dict))
     widened, alarms = set(), 0
     for root, paths in projects:
         run_pytest(python, root, events, "--perf-save", *BASE, *paths).check()
@@ -109,21 +109,23 @@ def unchanged(python, projects, events: str) -> bool:
             for key, row in run.tests.items():
                 measured += bool(row["events"])
                 for event, figure in row["events"].items():
-                    drifts[event][key].append(abs(figure["value"] / figure["baseline"] - 1) * 100)
+                    drift = abs(figure["value"] / figure["baseline"] - 1) * 100
+                    drifts[event][key][variation.name] = drift
                     if figure.get("widened"):
                         widened.add(key)
         print(f"{variation.name}: {measured} measured, {failed} runs failed", flush=True)
         alarms += failed
     rows = {}
     for event, by_test in drifts.items():
-        worst = sorted(map(max, by_test.values()))
-        drift = sorted(drift for each in by_test.values() for drift in each)
+        worst = sorted(max(each.values()) for each in by_test.values())
+        drift = sorted(drift for each in by_test.values() for drift in each.values())
         rows[event] = (event, statistics.median(drift), most(drift), most(worst), worst[-1])
     headers = ["drift in %", "median", "99% of counts", "99% of tests, at their worst", "worst"]
     print(tabulate(rows.values(), headers, floatfmt=".4f"))
     by_test = drifts["instructions"]
-    for key in sorted(by_test, key=lambda key: -max(by_test[key]))[:10]:
-        print(f"  {max(by_test[key]):.3f}% {key}")
+    peaks = [(*max(zip(by.values(), by, strict=True)), key) for key, by in by_test.items()]
+    for drift, name, key in sorted(peaks, reverse=True)[:10]:
+        print(f"  {drift:.3f}% {key} ({name})")
     print(f"{len(by_test)} tests, {alarms} false alarms, {len(widened)} needed a wider limit")
     _, median, _, tail, _ = rows["instructions"]
     return not alarms and len(widened) <= 0.02 * len(by_test) and median < 0.01 and tail <= 0.3

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from pytest_perfidious.errors import (
     CounterIOError,
@@ -14,6 +13,9 @@ from pytest_perfidious.errors import (
     PmuNotFoundError,
     SettingError,
 )
+
+# Importing `typing` here would load it before the measuring process can place its objects.
+TYPE_CHECKING = False
 
 __all__ = [
     "CounterIOError",

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "zones.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -106,9 +107,9 @@ static void *resize(void *context, void *block, size_t size) {
     PyMemAllocatorEx *original = context;
     if (!block)
         return allocate(context, size);
-    if (!is_ours(block))
+    size_t capacity = is_ours(block) ? class_sizes[*class_slot(block)] : zoned_capacity(block);
+    if (!capacity)
         return original->realloc(original->ctx, block, size);
-    size_t capacity = class_sizes[*class_slot(block)];
     if (size <= capacity && size >= capacity / 2)
         return block;
     void *moved = allocate(context, size);
@@ -126,19 +127,8 @@ static void start_epoch(void) {
     memset(free_lists, 0, sizeof free_lists);
 }
 
-static void take_over(PyMemAllocatorDomain domain, PyMemAllocatorEx *original) {
-    PyMemAllocatorEx ours = {original, allocate, allocate_zeroed, resize, release};
-    PyMem_GetAllocator(domain, original);
-    PyMem_SetAllocator(domain, &ours);
-}
-
 void steady_install_allocator(uintptr_t offset) {
-#ifdef Py_GIL_DISABLED
-    const int replaceable = 0; /* this build's collector finds objects through its own allocator */
-#else
-    const int replaceable = 1;
-#endif
-    if (!replaceable || base)
+    if (!ALLOCATOR_IS_REPLACEABLE || base)
         return;
     size_t length = RANGE + RANGE / GRANULE;
     char *range = mmap(PREFERRED_ADDRESS, length, PROT_READ | PROT_WRITE,
@@ -153,11 +143,8 @@ void steady_install_allocator(uintptr_t offset) {
     for (unsigned class = 0; class <= class_of(LARGEST); class++)
         class_sizes[class] = size_of_class(class);
     start_epoch();
-
-    PyGILState_STATE gil = PyGILState_Ensure();
-    take_over(PYMEM_DOMAIN_OBJ, &originals[0]);
-    take_over(PYMEM_DOMAIN_MEM, &originals[1]);
-    PyGILState_Release(gil);
+    take_over_allocators((PyMemAllocatorEx){NULL, allocate, allocate_zeroed, resize, release},
+                         originals);
 }
 
 #ifdef __GLIBC__

@@ -18,6 +18,12 @@ int steady_serve_forks(int channel, uintptr_t before_fork);
 void steady_learn_written_pages(void);
 void steady_note_written_pages(void);
 
+/* Between entering a zone and leaving it, new objects get addresses that follow from its key and
+   the layout. Key 0 suspends the outer zone. The first two return whether they succeeded. */
+int steady_install_zones(void);
+int steady_enter_zone(int64_t key, unsigned layout);
+void steady_leave_zone(void);
+
 /* Replaces Python's object allocator, where that is possible. `offset` shifts every address. */
 void steady_install_allocator(uintptr_t offset);
 

@@ -11,7 +11,7 @@
 #define POPULATE_WRITE 23 /* Linux 5.14; an older kernel refuses it, and copies on demand */
 #define OWN_PAGE ((uint64_t)1 << 56)
 #define MOST_PAGES 2048
-#define LARGEST_MAPPING ((uintptr_t)1 << 28)
+#define LARGEST_MAPPING ((uintptr_t)1 << 30)
 #define ENTRIES_AT_ONCE 512
 
 static struct notes {

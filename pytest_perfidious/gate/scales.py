@@ -19,6 +19,8 @@ WIDEST = 3
 AGREEMENT = 0.1
 #: A difference of more than this share of the tolerance is worth another sample.
 NOTICEABLE = 0.25
+#: Unlucky layouts can raise a count by this many tolerances, so such a rise is still in doubt.
+LAYOUT_REACH = 5
 
 
 @dataclass(slots=True)
@@ -54,6 +56,9 @@ class Scale:
         # A lone high sample is an unlucky layout, which measuring again already forgives.
         if len(ordered) >= SAMPLES and ordered[-2] - least <= AGREEMENT * self.tolerance(least):
             return ordered[-2] - least
+        # So are two of six. To widen the limit for them would hide a real rise in the other four.
+        if len(ordered) >= SAMPLES_IN_DOUBT and ordered[-3] - least <= self.tolerance(least) / 2:
+            return max(gap for high in ordered if (gap := high - least) <= self.tolerance(least))
         return ordered[-1] - least
 
     def weigh(self, samples: tuple[Count, ...]) -> Figure:
@@ -102,8 +107,10 @@ class Scale:
         scattered = max(max(samples) - min(samples), self.saved_spread) > noticeable
         at_stake = figure.status == REGRESSED or (figure.status == IMPROVED and strict)
         # It passes whatever comes next, but a rise that is only layout should not be reported.
-        risen = figure.status == OK and figure.value - (self.baseline or 0) > noticeable
-        wanted = SAMPLES_IN_DOUBT if scattered else SAMPLES
+        rise = figure.value - (self.baseline or 0)
+        risen = figure.status == OK and rise > noticeable
+        narrow = figure.status == REGRESSED and rise <= LAYOUT_REACH * tolerance
+        wanted = SAMPLES_IN_DOUBT if scattered or narrow else SAMPLES
         return (self.saving or at_stake or risen) and len(samples) < wanted
 
     def to_save(self, figure: Figure) -> tuple[Count, Count] | None:

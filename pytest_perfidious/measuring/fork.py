@@ -126,10 +126,12 @@ class TestRunner:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         assert self._meter
         with counted_body(item, self._meter) if self._job.body else nullcontext():
+            steadying.settle()
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        steadying.settle()
         started = time.perf_counter()
         try:
             return (yield)

@@ -23,8 +23,8 @@ from pytest_perfidious.errors import NotCountedError
 _GRACE_SECONDS = 3.0
 _NUMBER = struct.Struct("i")
 _START = (
-    "import os, runpy, sys; sys.path[:] = sys.argv.pop().split(os.pathsep); "
-    "runpy.run_module('pytest_perfidious.measuring')"
+    "import os, sys; sys.path[:] = sys.argv.pop().split(os.pathsep); "
+    "from pytest_perfidious.measuring.start import main; main()"
 )
 
 

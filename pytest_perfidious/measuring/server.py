@@ -20,7 +20,7 @@ from pytest_perfidious._native.steady import lib
 from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Source
 from pytest_perfidious.errors import PerfidiousError
-from pytest_perfidious.measuring import steadying
+from pytest_perfidious.measuring import placing, steadying
 from pytest_perfidious.measuring.fixture import PeerFixtures
 from pytest_perfidious.measuring.fork import TestRunner, share_fixtures
 from pytest_perfidious.measuring.marks import fingerprint, name_in_file
@@ -163,6 +163,7 @@ class Server:
 
     def _collect_and_run(self, session: pytest.Session, job: Collect) -> None:
         self._ballast = steadying.disturb_layout(job.layout)
+        placing.choose_layout(job.layout)
         steadying.seed_random(0)
         self._file = job.path
         session.config.args = [str(job.path)]
@@ -176,6 +177,7 @@ class Server:
             source = self._load_source(session.config, job)
         except PerfidiousError as error:
             self._link.refuse(str(error), final=True)
+        placing.stop()
         runner = TestRunner(session.config, source, self._send)
         # Every other source can see a page fault, so there none may be moved.
         if source.name == "emulated":

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from pytest_perfidious.counters.catalogue import Catalogue
 from pytest_perfidious.counters.source import Engine
 from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.results import Result
+from pytest_perfidious.gate.scales import SAMPLES
 from pytest_perfidious.gate.verdicts import Rules, Subject, entry_from, judge
 from pytest_perfidious.measuring.passes import QUICK_LAYOUT, Measurer
 from pytest_perfidious.measuring.pinning import pinned_arguments, pinned_environment
@@ -76,16 +78,15 @@ class Assessor:
             for measurer, tallies in self._sides(cases)[1:]:
                 measurer.count(self._catalogue, tallies, QUICK_LAYOUT, "measuring the revision")
         doubtful = self._sample(cases, 0)
-        if not self._settings.save:
-            # Most doubts about a test that passes end here, without a second interpreter.
-            failing = set(self._where(doubtful, lambda result: result.fails))
-            passing = [case for case in doubtful if case not in failing]
-            doubtful = [
-                *filter(failing.__contains__, doubtful),
-                *self._sample(passing, QUICK_LAYOUT),
-            ]
+        # Most doubts about a test that passes end early, without a second interpreter.
+        failing = doubtful if self._settings.save else self._where(doubtful, attrgetter("fails"))
+        early = set(doubtful).difference(failing)
+        doubtful = self._sample_some(doubtful, early, QUICK_LAYOUT)
+        # All go through the same layouts in the end, so a comparison can meet the saved count.
         for layout in range(1, _MOST_LAYOUTS):
             doubtful = self._sample(doubtful, layout)
+            if layout == SAMPLES - 1:
+                doubtful = self._sample_some(doubtful, set(failing), QUICK_LAYOUT)
         self._explain(cases)
         self._progress.clear()
 
@@ -130,6 +131,10 @@ class Assessor:
         for measurer, tallies in self._sides(cases):
             measurer.count(self._catalogue, tallies, layout, purpose)
         return self._where(cases, lambda result: result.wants_sample)
+
+    def _sample_some(self, cases: Sequence[Case], chosen: set[Case], layout: int) -> list[Case]:
+        sampled = self._sample([case for case in cases if case in chosen], layout)
+        return [case for case in cases if case not in chosen] + sampled
 
     def _where(self, cases: Sequence[Case], wanted: Callable[[Result], object]) -> list[Case]:
         return [

@@ -173,6 +173,7 @@ def test_fractional_and_negative_counts():
         ([M], saved(), PLAIN, 1),
         ([2 * M, M], saved(), PLAIN, 2),
         ([2 * M] * 9, saved(), PLAIN, 3),
+        ([1_020_000] * 9, saved(), PLAIN, 6),
         ([2 * M, 3 * M] * 9, saved(), PLAIN, 6),
         ([M + 2000] * 9, saved(), PLAIN, 1),
         ([M + 5000] * 9, saved(), PLAIN, 3),
@@ -195,6 +196,8 @@ def test_samples_are_asked_for_only_while_they_matter(series, entry, rules, take
         ((1_020_000,) * 3, saved(), (1_020_000, 0)),
         ((1_050_000, M, M + 9), None, (M, 9)),
         ((1_050_000, M, 1_020_000), None, (M, 50_000)),
+        ((M, M, 1_006_000, M, M + 9, 1_031_000), None, (M, 6_000)),
+        ((M, 1_020_000, 1_006_000, M, M + 9, 1_031_000), None, (M, 31_000)),
         ((50 * M, M, 1_020_000), None, (M, 20_000)),
         ((1_005_000, 1_050_000, 1_080_000), saved(), (M, 75_000)),
         ((M, 1_030_000, 1_060_000), saved(spread=50_000), None),
@@ -212,6 +215,7 @@ def test_what_a_save_writes(samples, entry, update):
     [
         pytest.param(lambda r: r.uniform(0, 0.003), 0, 500, id="steady"),
         pytest.param(lambda r: 0.04 * (r.random() < 0.02), 0, 495, id="rare-collisions"),
+        pytest.param(lambda r: r.uniform(0, 0.04) * (r.random() < 0.15), 0, 475, id="collisions"),
         pytest.param(lambda r: r.uniform(0, 0.3), 5, 0, id="wild"),
     ],
 )

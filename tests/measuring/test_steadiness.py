@@ -1,6 +1,7 @@
 """What a count must not depend on."""
 
 import shutil
+import sysconfig
 
 import pytest
 
@@ -137,3 +138,50 @@ def test_work_elsewhere_is_counted_or_said_to_be_missing(project):
     for name in ("test_pool", "test_thread", "test_fork"):
         assert counts[name] == pytest.approx(counts["test_here"], rel=0.15), name
     assert "child" in run.tests["test_subprocess"]["reason"]
+
+
+@pytest.mark.skipif(
+    sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python's allocator cannot be replaced"
+)
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_addresses_do_not_depend_on_what_was_loaded_before(tmp_path, mode):
+    body = """
+    import library
+
+    OWN = [library.Thing() for _ in range(500)]
+
+    @pytest.fixture
+    def made(): return library.Thing()
+
+    def test_class(perf): perf(spin, id(library.Thing) % 9973)
+    def test_library(perf): perf(spin, id(library.TABLE) % 9973)
+    def test_own(perf): perf(spin, id(OWN[-1]) % 9973)
+    def test_fixture(perf, made): perf(spin, id(made) % 9973)
+    def test_local(perf): perf(spin, id(library.Thing()) % 9973)
+    """
+    counts = []
+    for place, clutter in (("p", 0), ("a/longer/" * 9 + "p", 7777)):
+        project = Project(tmp_path / place)
+        project.write("library.py", "class Thing: pass\nTABLE = {n: [n] for n in range(99)}\n")
+        project.write("conftest.py", f"KEPT = [(str(n), [n], {{}}) for n in range({clutter})][::3]")
+        project.write("test_a.py", SPIN, body)
+        options = ["--perf", f"--import-mode={mode}", "-o", "pythonpath=."]
+        counts.append(project.run(*options, env={"PADDING": "x" * clutter}).counts())
+    assert len(counts[0]) == 5 and len(set(counts[0].values())) == 5
+    assert counts[1] == pytest.approx(counts[0], rel=0.001, abs=100)
+
+
+def test_a_warning_on_import_is_still_laid_on_the_importer(project):
+    project.write("old.py", "import warnings\nwarnings.warn('gone', stacklevel=2)\n")
+    body = """
+    import warnings
+
+    with warnings.catch_warnings(record=True) as CAUGHT:
+        warnings.simplefilter("always")
+        import old
+
+    @pytest.mark.counters
+    def test_a(): assert [warning.filename for warning in CAUGHT] == [__file__]
+    """
+    project.write("test_a.py", SPIN, body)
+    assert project.run("--perf").statuses == {"test_a": "new"}
