@@ -146,6 +146,17 @@ def pinned_arguments(
     ]
 
 
+def forget_shuffling_seed() -> None:
+    """pytest-randomly stores it at the start, which would warm up `json` and `pathlib`."""
+    store = pytest.Cache.set
+
+    def store_others(self: pytest.Cache, key: str, value: object) -> None:
+        if key not in ("randomly_seed", "random_seed"):
+            store(self, key, value)
+
+    pytest.Cache.set = store_others  # type: ignore[method-assign]
+
+
 def pin_options(options: Namespace) -> None:
     # With xdist installed it starts a server thread, for crashed workers; that rules out forking.
     if rerunfailures := sys.modules.get("pytest_rerunfailures"):

@@ -24,7 +24,7 @@ from pytest_perfidious.measuring import placing, steadying
 from pytest_perfidious.measuring.fixture import PeerFixtures
 from pytest_perfidious.measuring.fork import TestRunner, share_fixtures
 from pytest_perfidious.measuring.marks import fingerprint, name_in_file
-from pytest_perfidious.measuring.pinning import pin_options
+from pytest_perfidious.measuring.pinning import forget_shuffling_seed, pin_options
 from pytest_perfidious.measuring.protocol import (
     PROFILE,
     TIMELINE,
@@ -78,6 +78,7 @@ def serve(descriptor: int, engine_name: str, event_names: str) -> NoReturn:
     with closing(engine.open(Catalogue(engine).resolve(event_names))) as counter:
         warm_harness(counter)
     link = Link(descriptor, engine)
+    forget_shuffling_seed()
     sys.meta_path.insert(0, steadying.NumpySeeder())
     with suppress(EOFError):
         job: Configure = link.next_job()

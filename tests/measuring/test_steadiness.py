@@ -7,6 +7,10 @@ import pytest
 
 from tests.projects import SPIN, Project
 
+needs_own_allocator = pytest.mark.skipif(
+    sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python's allocator cannot be replaced"
+)
+
 WORK = """
 import json, random, re, sqlite3, time
 
@@ -46,7 +50,9 @@ def reference(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("reference") / "p")
     project.write("test_work.py", SPIN, WORK)
     project.write("late.py", LATE)
-    return project, project.run("--perf").counts()
+    counts = project.run("--perf").counts()
+    assert project.run("--perf-save").status == 0
+    return project, counts
 
 
 def test_empty_body_reads_under_100(reference):
@@ -59,9 +65,11 @@ def test_imported_code_counts_but_its_compiling_does_not(reference):
     assert 500_000 < counts["test_first_import"] < 20_000_000
 
 
-def test_counts_survive_every_change_that_is_not_to_the_work(reference, tmp_path):
-    original, expected = reference
-    moved = Project(tmp_path / ("a much longer path " * 4) / "to" / "the checkout")
+@pytest.fixture(scope="module")
+def disturbed_runs(reference, tmp_path_factory):
+    original, _ = reference
+    moved = Project(tmp_path_factory.mktemp("moved") / ("a much longer path " * 4) / "the checkout")
+    shutil.copytree(original.root / "baselines", moved.root / "baselines")
     for name in ("test_work.py", "late.py"):
         shutil.copy(original.root / name, moved.root)
     moved.edit("test_work.py", "def test_empty()", "def unused(a): return {a}\ndef test_empty()")
@@ -73,13 +81,28 @@ def test_counts_survive_every_change_that_is_not_to_the_work(reference, tmp_path
         "PYTHONDONTWRITEBYTECODE": "1",
         "PADDING": "x" * 3001,
     }
-    runs = [
+    return [
         moved.run("--perf", "-vs", "-p", "randomly", env=environment),
         original.run("--perf", "-k", "regex or random or import or sqlite"),
     ]
-    for run in runs:
-        counts = run.counts()
-        counts.pop("test_it", None)
+
+
+def test_no_change_but_to_the_work_raises_an_alarm(disturbed_runs):
+    for run in disturbed_runs:
+        statuses = {status for name, status in run.statuses.items() if name != "test_it"}
+        assert run.status == 0 and statuses == {"ok"}
+
+
+@needs_own_allocator
+def test_counts_survive_every_change_that_is_not_to_the_work(reference, disturbed_runs):
+    _, expected = reference
+    for run in disturbed_runs:
+        # The first sample, since measuring again would hide a drift.
+        counts = {
+            name: run.tests[name]["events"]["instructions"].get("samples", [value])[0]
+            for name, value in run.counts().items()
+            if name != "test_it"
+        }
         assert len(counts) >= 4
         assert counts == pytest.approx(
             {name: expected[name] for name in counts}, rel=0.003, abs=100
@@ -140,9 +163,7 @@ def test_work_elsewhere_is_counted_or_said_to_be_missing(project):
     assert "child" in run.tests["test_subprocess"]["reason"]
 
 
-@pytest.mark.skipif(
-    sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python's allocator cannot be replaced"
-)
+@needs_own_allocator
 @pytest.mark.parametrize("mode", ["prepend", "importlib"])
 def test_addresses_do_not_depend_on_what_was_loaded_before(tmp_path, mode):
     body = """
