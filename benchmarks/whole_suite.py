@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,8 @@ python = install_suites([suite])
 
 with tempfile.TemporaryDirectory() as temporary:
     root = suite.unpack(Path(temporary))
+    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm a"):
+        subprocess.run(["git", *command.split()], cwd=root, check=True)
 
     def seconds(*options, repeats=3, **keywords):
         arguments = (*COMMON, *options, *suite.paths(root))
@@ -43,8 +46,11 @@ with tempfile.TemporaryDirectory() as temporary:
         "--perf-save, with cycles": seconds(CYCLES, "--perf-save", repeats=1),
         "--perf": seconds("--perf"),
         CYCLES: seconds(CYCLES),
+        "--perf-against": seconds("--perf-against=HEAD"),
         "pytest-codspeed": seconds("--codspeed", repeats=1, env=RUNNER, prefix=VALGRIND),
     }
 
 rows = [(run, time, time / native, times["pytest-codspeed"] / time) for run, time in times.items()]
 print(tabulate(rows, [suite.requirement, "seconds", "x native", "x faster"], floatfmt=".2f"))
+floor = 2 * times["--perf"] - native
+print(f"--perf-against takes {times['--perf-against'] / floor:.2f}x as long as measuring twice")
