@@ -12,6 +12,7 @@ static struct log {
     struct entry {
         uint64_t pc;
         struct pending pending;
+        uint16_t lent;
         uint8_t features, arrival;
     } entries[LOG_LENGTH];
 } *shared_log;
@@ -20,7 +21,7 @@ static uint64_t replayed;
 void log_translation(uint32_t features, const struct block *block) {
     if (!shared_log) return;
     shared_log->entries[ATOMIC_ADD(&shared_log->written, 1) % LOG_LENGTH] =
-        (struct entry){block->pc, block->pending, features, block->arrival};
+        (struct entry){block->pc, block->pending, block->lent, features, block->arrival};
 }
 
 /* Each link made here is a page that a fork need not copy. */
@@ -50,7 +51,8 @@ static void replay(struct context *context, const struct entry *entry) {
     struct pending pending = entry->pending;
     for (int tally = 0; tally < TALLY_KINDS; tally++)
         if (!(context->features & 1 << tally)) pending.of[tally] = 0;
-    translate(context, find_region(context, entry->pc), entry->pc, entry->arrival, pending);
+    uint16_t lent = entry->arrival == BY_JUMP ? entry->lent & arch_lendable(context) : 0;
+    translate(context, find_region(context, entry->pc), entry->pc, entry->arrival, pending, lent);
 }
 
 static uint64_t replay_log(struct context *caller, void *unused) {

@@ -49,9 +49,13 @@ struct builder {
     uint16_t records;
     /* The offset of the current instruction in its region: an address that ASLR leaves alone. */
     uint32_t place;
+    /* A bit for each of the translation's own registers that holds the guest's value for now. Like
+     * `pending`, it is a constant of each place, and 0 at calls and lookups. */
+    uint16_t lent;
 };
 
-/* The common code's side. Mark each host instruction that can fault on the guest's behalf. */
+/* The common code's side. Mark each host instruction that can fault on the guest's behalf. The
+ * mark's `borrowed` also gets the bits of `builder->lent`. */
 void add_mark(struct builder *builder, uint64_t pc, uint16_t borrowed);
 int64_t *next_lane(struct builder *builder, int tally);
 /* Adds `instruction` to `builder->pending`. */
@@ -69,6 +73,10 @@ void arch_emit_indirect(struct builder *builder, const struct instruction *instr
 /* For BY_LOOKUP, this also enters the code in the architecture's lookup table. */
 void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t pc);
 void arch_emit_add(struct builder *builder, int64_t *counter, int amount, bool flags_dead);
+/* The registers that can stay lent from one instruction to the next. */
+uint16_t arch_lendable(const struct context *context);
+/* Moves the guest's values between registers and the context, until `builder->lent` is `lent`. */
+void arch_emit_lending(struct builder *builder, uint16_t lent);
 /* Stores `number` in `context->exit` and calls the dispatcher. */
 void arch_emit_exit(struct builder *builder, uint32_t number);
 /* Branches if the instruction's bytes have changed. */

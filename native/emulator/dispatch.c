@@ -55,12 +55,13 @@ static bool needs_flush(const struct context *context) {
 
 /* Finds or makes a block, or else gives up and returns NULL. */
 static struct block *need_block(struct context *context, enum arrival arrival,
-                                struct pending pending, bool anew) {
+                                const struct exit *from, bool anew) {
     uint64_t pc = context->registers.pc;
     struct block *block = anew ? NULL : find_block(context, pc, arrival);
     if (block) return block;
     const struct region *region = find_region(context, pc);
-    if (region && !region->uses_rseq) block = translate(context, region, pc, arrival, pending);
+    if (region && !region->uses_rseq)
+        block = translate(context, region, pc, arrival, from->pending, from->lent);
     if (!block)
         give_up(context, !region ? LOST_TO_MAPPING
                          : region->uses_rseq ? LOST_TO_RSEQ : LOST_TO_INSTRUCTION);
@@ -79,7 +80,7 @@ static void arrive(struct context *context, enum arrival arrival, struct exit *e
         }
         bool anew = exit && exit->reason == TO_RETRANSLATE;
         context->rewrites += anew;
-        block = need_block(context, arrival, exit ? exit->pending : (struct pending){0}, anew);
+        block = need_block(context, arrival, exit ?: &(struct exit){0}, anew);
         if (!block) return;
     } while (context->stale);
     if (exit) link_exit(context, exit, block);

@@ -39,6 +39,7 @@ struct block {
     uint8_t *code;
     struct pending pending;
     uint32_t next;
+    uint16_t lent;
     uint8_t arrival;
     bool flags_dead;
 };
@@ -52,6 +53,7 @@ struct exit {
     /* The branch that leads here, until it is linked. For TO_DRAIN, the code to go on with. */
     uint8_t *site;
     struct pending pending;
+    uint16_t lent;
     uint8_t reason;
 };
 
@@ -186,7 +188,7 @@ void flush(struct context *context, uint32_t features);
 bool has_room(const struct context *context, int share);
 struct block *find_block(struct context *context, uint64_t pc, enum arrival arrival);
 struct block *translate(struct context *context, const struct region *region, uint64_t pc,
-                        enum arrival arrival, struct pending pending);
+                        enum arrival arrival, struct pending pending, uint16_t lent);
 void link_exit(struct context *context, struct exit *exit, const struct block *target);
 const struct mark *find_mark(const struct context *context, uint64_t host);
 

@@ -72,7 +72,8 @@ static struct block *add_block(struct builder *builder, uint64_t pc, enum arriva
     struct context *context = builder->context;
     struct block *block = &context->blocks[context->block_count];
     uint32_t *head = bucket(context, pc);
-    *block = (struct block){pc, builder->code, builder->pending, *head, arrival, flags_dead};
+    *block = (struct block){pc,      builder->code, builder->pending, *head, builder->lent,
+                            arrival, flags_dead};
     *head = context->block_count++;
     return block;
 }
@@ -80,7 +81,8 @@ static struct block *add_block(struct builder *builder, uint64_t pc, enum arriva
 void add_mark(struct builder *builder, uint64_t pc, uint16_t borrowed) {
     struct context *context = builder->context;
     context->marks[context->mark_count++] = (struct mark){
-        pc, builder->pending, builder->code - context->cache, builder->records, borrowed};
+        pc, builder->pending, builder->code - context->cache, builder->records,
+        borrowed | builder->lent};
 }
 
 const struct mark *find_mark(const struct context *context, uint64_t host) {
@@ -114,19 +116,26 @@ static bool same_pending(struct pending a, struct pending b) {
     return true;
 }
 
-static void emit_settling(struct builder *builder, struct pending wanted, bool flags_dead) {
+static bool can_enter(const struct block *block, struct pending pending, uint16_t lent) {
+    return same_pending(block->pending, pending) && block->lent == lent;
+}
+
+static void emit_settling(struct builder *builder, struct pending wanted, uint16_t lent,
+                          bool flags_dead) {
+    arch_emit_lending(builder, builder->lent & lent);
     for (int tally = 0; tally < TALLY_KINDS; tally++) {
         int amount = builder->pending.of[tally] - wanted.of[tally];
         if (amount) arch_emit_add(builder, next_lane(builder, tally), amount, flags_dead);
     }
     builder->pending = wanted;
+    arch_emit_lending(builder, lent);
 }
 
 void link_exit(struct context *context, struct exit *exit, const struct block *target) {
     uint8_t *entry = target->code;
-    if (!same_pending(exit->pending, target->pending)) {
-        struct builder bridge = {context, entry = context->code, exit->pending, 0, 0};
-        emit_settling(&bridge, target->pending, target->flags_dead);
+    if (!can_enter(target, exit->pending, exit->lent)) {
+        struct builder bridge = {context, entry = context->code, exit->pending, 0, 0, exit->lent};
+        emit_settling(&bridge, target->pending, target->lent, target->flags_dead);
         arch_link(arch_emit_jump(&bridge), target->code);
         arch_sync_code(entry, context->code = bridge.code);
     }
@@ -158,16 +167,18 @@ static void add_exit(struct builder *builder, uint8_t *site, enum exit_reason re
     struct context *context = builder->context;
     if (reason == TO_JUMP || reason == TO_CALL) {
         const struct block *target = find_block(context, pc, reason == TO_CALL ? BY_CALL : BY_JUMP);
-        if (target && same_pending(target->pending, builder->pending))
+        if (target && can_enter(target, builder->pending, builder->lent))
             return arch_link(site, target->code);
     }
-    struct builder stub = {.context = context, .code = context->stubs};
+    struct builder stub = {.context = context, .code = context->stubs, .lent = builder->lent};
     arch_link(site, stub.code);
     if (reason == TO_CALL) arch_emit_arrival(&stub, BY_CALL, pc);
+    arch_emit_lending(&stub, 0);
     arch_emit_exit(&stub, context->exit_count);
     context->stubs = stub.code;
     if (reason == TO_DRAIN) site = builder->code;
-    context->exits[context->exit_count++] = (struct exit){pc, site, builder->pending, reason};
+    context->exits[context->exit_count++] =
+        (struct exit){pc, site, builder->pending, builder->lent, reason};
 }
 
 static void end_run(struct trace *trace) {
@@ -192,7 +203,7 @@ static void emit_jump_to(struct trace *trace, uint64_t pc) {
     struct builder *builder = &trace->builder;
     prepare_to_leave(trace);
     const struct block *target = find_block(builder->context, pc, BY_JUMP);
-    if (target) emit_settling(builder, target->pending, target->flags_dead);
+    if (target) emit_settling(builder, target->pending, target->lent, target->flags_dead);
     add_exit(builder, arch_emit_jump(builder), TO_JUMP, pc);
 }
 
@@ -236,10 +247,12 @@ static void emit_conditional(struct trace *trace, const struct instruction *bran
                         branch->target);
     /* A loop: add its count in line, so that a round takes one branch and not two. */
     struct pending pending = builder->pending;
+    uint16_t lent = builder->lent;
     uint8_t *out_of_loop = arch_emit_conditional(builder, branch, true);
     emit_jump_to(trace, branch->target);
     arch_link(out_of_loop, builder->code);
     builder->pending = pending;
+    builder->lent = lent;
 }
 
 /* Returns the guest address at which the trace goes on, or 0 at its end. */
@@ -271,7 +284,7 @@ static uint64_t emit_instruction(struct trace *trace, const struct instruction *
     case FLOW_CALL:
         count_instruction(builder, instruction);
         prepare_to_leave(trace);
-        emit_settling(builder, nothing, are_flags_dead(trace->region, instruction->target));
+        emit_settling(builder, nothing, 0, are_flags_dead(trace->region, instruction->target));
         add_exit(builder, arch_emit_call(builder, instruction), TO_CALL, instruction->target);
         begin_block(trace, next, BY_LOOKUP);
         return next;
@@ -299,6 +312,7 @@ static bool claim_call(struct trace *trace, const struct instruction *call) {
     struct context *context = trace->builder.context;
     if (find_block(context, call->pc, BY_JUMP)) return false;
     prepare_to_leave(trace);
+    arch_emit_lending(&trace->builder, 0);
     trace->line = 0;
     uint64_t next = call->flow == FLOW_CALL ? call->target : call->pc;
     add_block(&trace->builder, call->pc, BY_JUMP, are_flags_dead(trace->region, next));
@@ -337,13 +351,13 @@ static void emit_trace(struct trace *trace, uint64_t start) {
 
 /* NULL if the first instruction cannot be translated. The context must have room. */
 struct block *translate(struct context *context, const struct region *region, uint64_t pc,
-                        enum arrival arrival, struct pending pending) {
+                        enum arrival arrival, struct pending pending, uint16_t lent) {
     struct instruction first;
     if (!decode(region, pc, &first)) return NULL;
     for (int tally = 0; tally < TALLY_KINDS; tally++)
         if (arrival != BY_JUMP || (uint16_t)pending.of[tally] > MOST_PENDING) pending = nothing;
     uint8_t *code = context->code, *stubs = context->stubs;
-    struct trace trace = {.builder = {context, code, pending, 0, 0}, .region = region};
+    struct trace trace = {.builder = {context, code, pending, 0, 0, lent}, .region = region};
     struct block *block = begin_block(&trace, pc, arrival);
     emit_trace(&trace, pc);
     arch_sync_code(code, context->code = trace.builder.code);

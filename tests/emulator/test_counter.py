@@ -100,6 +100,7 @@ def test_the_interpreter_can_exit_with_a_counter_enabled():
         "keep_flags",
         "keep_red_zone",
         "use_borrowed_registers",
+        "join_with_kept_registers",
         "keep_vectors",
         "use_gs",
     ],

@@ -52,6 +52,7 @@ def test_the_guest_sees_its_own_handler_during_and_after(native):
 @isolated
 def test_a_handler_sees_borrowed_registers_and_the_address_after_a_trap(native, names):
     assert measure(native.registers_at_fault, names=names)[0] == 42
+    assert measure(native.registers_at_fault, 1, names=names)[0] == 42
     assert measure(native.address_at_trap, names=names)[0] == 42
 
 

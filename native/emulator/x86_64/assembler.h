@@ -4,12 +4,15 @@
 #include "arch.h"
 
 enum {
-    /* Holds the target of a lookup. Code that records keeps it as a scratch register throughout, */
+    /* Translated code keeps two registers (lend.c). This one holds the target of a lookup. */
     SCRATCH = R10,
-    /* and keeps the records' cursor here. */
+    /* The other is the records' cursor, or a second scratch register if nothing is recorded. */
     CURSOR = R11,
+    SPARE = R11,
+    KEPT = 1 << R10 | 1 << R11,
     /* A mark's `borrowed` has a bit for each register. These two are never borrowed, so their bits
-     * say that the cursor is in the context, and that the stack pointer is one slot too low. */
+     * say that the cursor is in the context, and that the stack pointer is one slot too low. The
+     * bit of a kept register says that it is lent. */
     CURSOR_PARKED = 1 << RAX,
     STACK_PUSHED = 1 << RSP,
     LOOKUPS = 1 << 16,
@@ -33,7 +36,7 @@ static inline struct address absolute(const void *place) { return at(NO_REGISTER
 static inline bool fits_8(int64_t value) { return value == (int8_t)value; }
 static inline bool fits_32(int64_t value) { return value == (int32_t)value; }
 
-static inline bool keeps_registers(const struct context *context) {
+static inline bool is_recording(const struct context *context) {
     return context->features & RECORDING;
 }
 
@@ -254,7 +257,11 @@ static inline void emit_unspill(struct builder *builder, int reg) {
     emit_load(builder, reg, home(builder, reg));
 }
 
-/* record.c: lends the kept registers among `mentions` back to the guest, and takes them again. */
+/* lend.c: these go around an instruction that may name the registers in `mentions`. */
 uint16_t emit_lend(struct builder *builder, uint16_t mentions);
 void emit_take_back(struct builder *builder, uint16_t mentions, bool changed);
+/* emit.c */
+void emit_lookup_start(struct builder *builder, bool records);
+void emit_lookup_end(struct builder *builder, bool records);
+/* record.c */
 void emit_target_record(struct builder *builder);

@@ -108,27 +108,24 @@ static void emit_add_through(struct builder *builder, int reg, int64_t *counter,
     emit_store(builder, absolute(counter), reg);
 }
 
-static void borrow_scratch(struct builder *builder) {
-    if (!keeps_registers(builder->context)) emit_spill(builder, SCRATCH);
-}
-
-static void return_scratch(struct builder *builder) {
-    if (!keeps_registers(builder->context)) emit_unspill(builder, SCRATCH);
-}
-
 void arch_emit_add(struct builder *builder, int64_t *counter, int amount, bool flags_dead) {
     if (flags_dead) return emit_add_to_memory(builder, absolute(counter), amount);
-    borrow_scratch(builder);
-    emit_add_through(builder, SCRATCH, counter, amount);
-    return_scratch(builder);
+    uint16_t lent = builder->lent;
+    if (lent == KEPT) arch_emit_lending(builder, 1 << SPARE);
+    emit_add_through(builder, builder->lent >> SCRATCH & 1 ? SPARE : SCRATCH, counter, amount);
+    arch_emit_lending(builder, lent);
 }
 
-static void emit_load_target(struct builder *builder, const struct instruction *instruction) {
+static void emit_load_target(struct builder *builder, const struct instruction *instruction,
+                             uint16_t borrowed) {
     const struct arch_instruction *x86 = &instruction->arch;
     struct address operand = {x86->base, x86->index, x86->scale, x86->displacement};
     if (instruction->flow == FLOW_RETURN) operand = at(RSP, 0);
     uint16_t mentions = 1 << operand.base | 1 << operand.index;
-    uint16_t borrowed = emit_lend(builder, mentions) | 1 << SCRATCH;
+    arch_emit_lending(builder, 0);
+    borrowed |= emit_lend(builder, mentions);
+    /* They are only read, so the context still has their values. */
+    builder->lent = 0;
     if (x86->rip_relative && !fits_32(operand.displacement) &&
         !is_in_reach(builder, operand.displacement)) {
         emit_constant(builder, SCRATCH, operand.displacement);
@@ -147,20 +144,20 @@ static void emit_load_target(struct builder *builder, const struct instruction *
 /* Each site has a branch of its own, for the CPU to predict by itself. */
 void arch_emit_indirect(struct builder *builder, const struct instruction *instruction) {
     const struct arch_instruction *x86 = &instruction->arch;
-    struct address slot = {NO_REGISTER, RCX, 3, (int64_t)builder->context->arch.lookups};
-    uint16_t borrowed = 1 << SCRATCH | 1 << RCX;
-    borrow_scratch(builder);
-    emit_spill(builder, RCX);
-    emit_load_target(builder, instruction);
+    int spare = is_recording(builder->context) ? RCX : SPARE;
+    struct address slot = {NO_REGISTER, spare, 3, (int64_t)builder->context->arch.lookups};
+    uint16_t borrowed = spare == RCX ? 1 << RCX : 0;
+    if (spare == RCX) emit_spill(builder, RCX);
+    emit_load_target(builder, instruction, borrowed);
     if (instruction->flow != FLOW_RETURN) emit_target_record(builder);
     arch_emit_commit(builder);
     count_instruction(builder, instruction);
     for (int tally = 0; tally < TALLY_KINDS; tally++) {
         int amount = builder->pending.of[tally];
-        if (amount) emit_add_through(builder, RCX, next_lane(builder, tally), amount);
+        if (amount) emit_add_through(builder, spare, next_lane(builder, tally), amount);
         builder->pending.of[tally] = 0;
     }
-    emit_move_low_16(builder, RCX, SCRATCH);
+    emit_move_low_16(builder, spare, SCRATCH);
     if (instruction->flow == FLOW_INDIRECT_CALL) {
         builder->pending.of[TOTAL_INSTRUCTIONS]--;
         emit_push_return_address(builder, instruction, borrowed);
@@ -184,26 +181,36 @@ static void emit_difference(struct builder *builder, int reg, uint64_t value) {
     emit_lea(builder, RCX, (struct address){RCX, reg, 0, 0});
 }
 
+/* The check of a lookup needs RCX. In code that records, the branch has spilled it already. */
+void emit_lookup_start(struct builder *builder, bool records) {
+    emit_step(builder, RSP, 8);
+    if (!records) emit_move(builder, SPARE, RCX);
+}
+
+void emit_lookup_end(struct builder *builder, bool records) {
+    if (records) emit_unspill(builder, RCX);
+    else emit_move(builder, RCX, SPARE);
+}
+
 /* Targets that share a slot form a chain, the newest first, that ends in the dispatcher. */
 void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t pc) {
     uint8_t *start = builder->code;
-    emit_step(builder, RSP, 8);
-    if (arrival != BY_LOOKUP) return;
+    if (arrival != BY_LOOKUP) return emit_step(builder, RSP, 8);
+    emit_lookup_start(builder, is_recording(builder->context));
     uint64_t *slot = &builder->context->arch.lookups[pc % LOOKUPS];
     const uint8_t *next_check = (uint8_t *)*slot + (builder->code - start);
     emit_difference(builder, SCRATCH, pc);
     uint8_t *matched = emit_skip_if_rcx_zero(builder);
     arch_link(emit_jump(builder), next_check);
     land(builder, matched);
-    emit_unspill(builder, RCX);
-    return_scratch(builder);
+    emit_lookup_end(builder, is_recording(builder->context));
     __atomic_store_n(slot, (uint64_t)start, __ATOMIC_SEQ_CST);
 }
 
 void arch_emit_exit(struct builder *builder, uint32_t number) {
     struct context *context = builder->context;
     emit_store_number(builder, absolute(&context->exit), number, sizeof context->exit);
-    arch_link(emit_jump(builder), context->arch.save[keeps_registers(context)]);
+    arch_link(emit_jump(builder), context->arch.save[is_recording(context)]);
 }
 
 uint8_t *arch_emit_change_check(struct builder *builder, const struct instruction *instruction) {
@@ -211,7 +218,7 @@ uint8_t *arch_emit_change_check(struct builder *builder, const struct instructio
                                              : length >= 4 ? 4
                                              : length >= 2 ? 2
                                                            : 1;
-    borrow_scratch(builder);
+    arch_emit_lending(builder, builder->lent & ~(1 << SCRATCH));
     emit_spill(builder, RCX);
     /* Two overlapping loads cover any length, and read nothing outside the instruction. */
     uint8_t *changed = NULL, *same = NULL;
@@ -219,7 +226,7 @@ uint8_t *arch_emit_change_check(struct builder *builder, const struct instructio
         uint64_t expected = 0;
         memcpy(&expected, instruction->bytes + offset, size);
         emit_constant(builder, SCRATCH, instruction->pc + offset);
-        add_mark(builder, instruction->pc, 1 << SCRATCH | 1 << RCX);
+        add_mark(builder, instruction->pc, 1 << RCX);
         emit_load_sized(builder, SCRATCH, at(SCRATCH, 0), size);
         emit_difference(builder, SCRATCH, expected);
         uint8_t *matched = emit_skip_if_rcx_zero(builder);
@@ -232,10 +239,8 @@ uint8_t *arch_emit_change_check(struct builder *builder, const struct instructio
     }
     if (changed) land(builder, changed);
     emit_unspill(builder, RCX);
-    return_scratch(builder);
     uint8_t *site = emit_jump(builder);
     land(builder, same);
     emit_unspill(builder, RCX);
-    return_scratch(builder);
     return site;
 }

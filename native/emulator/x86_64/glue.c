@@ -15,10 +15,11 @@ static void emit_round_trip(struct builder *builder) {
     arch->save[true] = builder->code;
     emit_store(builder, absolute(&context->cursor), CURSOR);
     uint8_t *kept = emit_skip(builder);
-    arch->save[false] = builder->code;
+    arch->save_all = builder->code;
     emit_spill(builder, SCRATCH);
     emit_spill(builder, CURSOR);
     land(builder, kept);
+    arch->save[false] = builder->code;
     for (int reg = RAX; reg <= R15; reg++)
         if (reg != SCRATCH && reg != CURSOR) emit_spill(builder, reg);
     emit_load(builder, RCX, absolute(&context->dispatcher_stack));
@@ -45,23 +46,22 @@ static void emit_round_trip(struct builder *builder) {
 static void emit_ways_out(struct builder *builder) {
     struct context *context = builder->context;
     struct arch_context *arch = &context->arch;
-    for (int keeps = false; keeps <= true; keeps++) {
-        arch->lookup_missed[keeps] = builder->code;
-        arch_emit_arrival(builder, BY_CALL, 0);
+    for (int records = false; records <= true; records++) {
+        arch->lookup_missed[records] = builder->code;
+        emit_lookup_start(builder, records);
         emit_store(builder, absolute(&context->registers.pc), SCRATCH);
-        emit_unspill(builder, RCX);
-        emit_unspill(builder, SCRATCH);
+        emit_lookup_end(builder, records);
         emit_set_exit(builder, EXIT_LOOKUP_MISSED);
-        arch_link(emit_jump(builder), arch->save[keeps]);
+        arch_link(emit_jump(builder), arch->save[records]);
     }
     arch->syscall = builder->code;
     emit_syscall(builder);
     emit_set_exit(builder, EXIT_SYSCALL_DONE);
-    arch_link(emit_jump(builder), arch->save[false]);
+    arch_link(emit_jump(builder), arch->save_all);
 
     arch->reentry = builder->code;
     emit_set_exit(builder, EXIT_SIGNAL_RETURNED);
-    arch_link(emit_jump(builder), arch->save[false]);
+    arch_link(emit_jump(builder), arch->save_all);
 
     /* Another thread may take the context at once, so the address travels on the stack. */
     arch->vacate = builder->code;
@@ -91,7 +91,7 @@ bool arch_init_context(struct context *context, int index) {
 }
 
 void arch_clear_lookups(struct context *context) {
-    uint64_t missed = (uint64_t)context->arch.lookup_missed[keeps_registers(context)];
+    uint64_t missed = (uint64_t)context->arch.lookup_missed[is_recording(context)];
     volatile uint64_t *lookups = context->arch.lookups;
 #pragma GCC unroll 8
     for (int i = 0; i < LOOKUPS; i++) lookups[i] = missed;
@@ -104,7 +104,7 @@ static void aim(struct context *context, const void *destination, uint64_t r11) 
 
 void arch_aim_at_code(struct context *context, const uint8_t *code) {
     aim(context, code,
-        keeps_registers(context) ? (uint64_t)context->cursor : context->registers.general[R11]);
+        is_recording(context) ? (uint64_t)context->cursor : context->registers.general[R11]);
 }
 
 void arch_aim_at_syscall(struct context *context) {
@@ -143,11 +143,9 @@ void arch_recover(struct context *context, const struct mark *mark, ucontext_t *
                                        REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                        REG_R12, REG_R13, REG_R14, REG_R15};
     greg_t *saved = frame->uc_mcontext.gregs;
-    uint16_t borrowed = mark->borrowed & ~(CURSOR_PARKED | STACK_PUSHED);
-    if (keeps_registers(context)) {
-        if (!(mark->borrowed & CURSOR_PARKED)) context->cursor = (uint64_t *)saved[REG_R11];
-        borrowed |= 1 << SCRATCH | 1 << CURSOR;
-    }
+    uint16_t borrowed = (mark->borrowed ^ KEPT) & ~(CURSOR_PARKED | STACK_PUSHED);
+    if (is_recording(context) && !(mark->borrowed & CURSOR_PARKED))
+        context->cursor = (uint64_t *)saved[REG_R11];
     if (mark->borrowed & STACK_PUSHED) saved[REG_RSP] += 8;
     for (int reg = RAX; reg <= R15; reg++)
         if (borrowed >> reg & 1) saved[in_frame[reg]] = context->registers.general[reg];

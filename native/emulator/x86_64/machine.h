@@ -13,12 +13,12 @@ struct registers {
     uint64_t general[16], flags, pc;
 };
 
-/* Fixed code, in two forms: for plain translations, and for those that keep R10 and R11. */
+/* Fixed code, in two forms: for plain translations, and for those that record. */
 struct arch_context {
     uint64_t destination, r11_on_arrival;
     /* Host addresses by the low 16 bits of guest addresses. It lies below 2 GiB. */
     uint64_t *lookups;
-    uint8_t *save[2], *lookup_missed[2], *restore, *syscall, *reentry, *vacate;
+    uint8_t *save_all, *save[2], *lookup_missed[2], *restore, *syscall, *reentry, *vacate;
 };
 
 enum { LOADS = 1, STORES = 2 };

@@ -1,28 +1,7 @@
-/* Host code that writes records for the models.
- *
- * Such code keeps R10 and R11, which compilers use last. The guest's values stay in the context,
- * and are loaded around each instruction that may name them.
- */
+/* Host code that writes records for the models. */
 #include "assembler.h"
 
 enum { KIND_BYTE = RECORD_KIND_SHIFT / 8, DETAIL_BYTE = RECORD_DETAIL_SHIFT / 8 };
-
-uint16_t emit_lend(struct builder *builder, uint16_t mentions) {
-    if (!keeps_registers(builder->context)) return 0;
-    if (mentions >> SCRATCH & 1) emit_unspill(builder, SCRATCH);
-    if (!(mentions >> CURSOR & 1)) return 0;
-    emit_store(builder, absolute(&builder->context->cursor), CURSOR);
-    emit_unspill(builder, CURSOR);
-    return CURSOR_PARKED;
-}
-
-void emit_take_back(struct builder *builder, uint16_t mentions, bool changed) {
-    if (!keeps_registers(builder->context)) return;
-    if (changed && mentions >> SCRATCH & 1) emit_spill(builder, SCRATCH);
-    if (!(mentions >> CURSOR & 1)) return;
-    if (changed) emit_spill(builder, CURSOR);
-    emit_load(builder, CURSOR, absolute(&builder->context->cursor));
-}
 
 static struct address last_record(const struct builder *builder, int byte) {
     return at(CURSOR, (builder->records - 1) * 8 + byte);

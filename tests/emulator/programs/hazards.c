@@ -15,6 +15,7 @@
 #include "frame.h"
 
 long spin(long rounds), load_from(long address), trap(void), fault_in_call(void);
+long fault_after_return(void);
 extern char faulting_load[], after_faulting_load[], after_trap[];
 extern char returning_template[], returning_template_end[];
 
@@ -254,9 +255,9 @@ static void add_registers(int signal, siginfo_t *info, void *frame) {
     siglongjmp(escape, 1);
 }
 
-long registers_at_fault(void) {
+long registers_at_fault(long after_return) {
     handle(SIGSEGV, add_registers);
-    if (!sigsetjmp(escape, 1)) fault_in_call();
+    if (!sigsetjmp(escape, 1)) after_return ? fault_after_return() : fault_in_call();
     return seen;
 }
 

@@ -115,6 +115,24 @@ function use_borrowed_registers
 2:  mov %r11, %rax
     ret
 
+/* Paths that last named different kept registers meet, with the carry live. */
+function join_with_kept_registers
+    xor %r10d, %r10d
+    xor %r11d, %r11d
+    mov $12, %ecx
+1:  call 4f
+    test $1, %cl
+    jz 2f
+    inc %r10
+2:  test $2, %cl
+    stc
+    jz 3f
+    lea 4(%r11), %r11
+3:  jnc 4f
+    loop 1b
+    lea 12(%r10,%r11), %rax
+4:  ret
+
 function use_gs
     rdgsbase %rdx
     lea table(%rip), %rax
@@ -143,6 +161,15 @@ function fault_in_call
     xor %eax, %eax
     call *(%rax,%r11)
     ud2
+
+/* The same, where R10 is the guest's and R11 was last used by the translation. */
+function fault_after_return
+    mov $11, %r11d
+    mov $21, %ecx
+    call 1f
+    mov $10, %r10d
+    mov 0, %rax
+1:  ret
 
 function trap
     int3
