@@ -6,6 +6,8 @@
 #define DETAIL(record) ((record) >> RECORD_DETAIL_SHIFT)
 /* The kind stays in, so that only lines of data and code can match a shortcut. */
 #define LINE(record) ((record) << 8 >> (8 + LINE_SHIFT))
+/* Has the value computed here, in a register. Compilers put such work off, and then spill. */
+#define FINISH(value) __asm__ volatile("" : "+r"(value))
 
 enum { GROUP = 8 };
 
@@ -102,11 +104,11 @@ static __attribute__((noinline)) uint64_t interpret(struct model *model, const u
     return now;
 }
 
-static inline __attribute__((always_inline)) void run(struct model *model, const uint64_t *record,
-                                                      const uint64_t *end, bool marks_stores,
-                                                      int64_t *totals) {
-    uint64_t now = model->now;
-    while (record < end) {
+/* Stamps the lines that have a shortcut, up to the first record that has none, which it returns.
+ * A record's time is its address plus `epoch`. */
+static inline __attribute__((always_inline)) const uint64_t *
+stamp_hits(struct model *model, const uint64_t *record, uint64_t epoch, bool marks_stores) {
+    for (;; record += GROUP) {
         /* All loads come before the first store, whose address they might have to wait for.
          * Those past the end read the buffer's slack, and are not used. */
         uint64_t ways[GROUP];
@@ -114,26 +116,33 @@ static inline __attribute__((always_inline)) void run(struct model *model, const
         for (int i = 0; i < GROUP; i++) {
             uint64_t line = marks_stores ? LINE(record[i]) : record[i] >> LINE_SHIFT;
             ways[i] = model->shortcuts[line % SHORTCUTS] ^ line;
+            FINISH(ways[i]);
         }
-        int hits = 0;
-        if (UNLIKELY(end - record < GROUP)) goto one_at_a_time;
 #pragma GCC unroll 8
-        for (; hits < GROUP; hits++) {
-            if (UNLIKELY(ways[hits] >= FIRST_LEVEL_LINES)) goto one_at_a_time;
-            model->last_used[ways[hits]] = ++now;
+        for (int i = 0; i < GROUP; i++) {
+            if (UNLIKELY(ways[i] >= FIRST_LEVEL_LINES)) {
+                FINISH(record);
+                return record + i;
+            }
+            model->last_used[ways[i]] = epoch + (uint64_t)(record + i);
         }
-        record += GROUP;
-        continue;
-    one_at_a_time:
-        now = interpret(model, record + hits, now + 1, totals);
-        record += hits + 1;
     }
-    model->now = now;
+}
+
+static inline __attribute__((always_inline)) void
+run(struct model *model, const uint64_t *record, const uint64_t *end, bool marks_stores,
+    int64_t *totals) {
+    uint64_t epoch = model->now + 1 - (uint64_t)record;
+    for (; (record = stamp_hits(model, record, epoch, marks_stores)) < end; record++)
+        epoch = interpret(model, record, epoch + (uint64_t)record, totals) - (uint64_t)record;
+    model->now = epoch + (uint64_t)end;
 }
 
 /* This loop is where most of the time goes, so it comes in a form for each case. */
-void run_model(struct model *model, const uint64_t *record, const uint64_t *end, bool marks_stores,
+void run_model(struct model *model, const uint64_t *record, uint64_t *end, bool marks_stores,
                int64_t *totals) {
+    /* No shortcut matches this, so the loop over hits need not look for the end. */
+    *end = RECORD(RECORD_INDIRECT, 0);
     if (marks_stores) run(model, record, end, true, totals);
     else run(model, record, end, false, totals);
 }

@@ -51,5 +51,6 @@ struct model {
     uint32_t targets[TARGETS];
 };
 
-void run_model(struct model *model, const uint64_t *record, const uint64_t *end, bool marks_stores,
+/* It overwrites the record at `end`. */
+void run_model(struct model *model, const uint64_t *record, uint64_t *end, bool marks_stores,
                int64_t *totals);
