@@ -70,6 +70,12 @@ uint8_t *arch_emit_conditional(struct builder *builder, const struct instruction
 uint8_t *arch_emit_call(struct builder *builder, const struct instruction *instruction);
 /* Marks and counts the instruction, adds all that is pending, commits, and looks up the target. */
 void arch_emit_indirect(struct builder *builder, const struct instruction *instruction);
+/* Where an indirect jump in `region` will nearly always go, as a PLT entry's does; else 0. */
+uint64_t arch_likely_target(const struct builder *builder, const struct instruction *jump,
+                            const struct region *region);
+/* Marks, counts and commits. Falls through if the jump is to `likely`, and else looks up. */
+void arch_emit_likely_jump(struct builder *builder, const struct instruction *jump,
+                           uint64_t likely);
 /* For BY_LOOKUP, this also enters the code in the architecture's lookup table. */
 void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t pc);
 void arch_emit_add(struct builder *builder, int64_t *counter, int amount, bool flags_dead);

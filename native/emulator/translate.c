@@ -255,6 +255,15 @@ static void emit_conditional(struct trace *trace, const struct instruction *bran
     builder->lent = lent;
 }
 
+static uint64_t emit_indirect_jump(struct trace *trace, const struct instruction *jump) {
+    uint64_t likely = arch_likely_target(&trace->builder, jump, trace->region);
+    end_run(trace);
+    if (likely) arch_emit_likely_jump(&trace->builder, jump, likely);
+    else arch_emit_indirect(&trace->builder, jump);
+    trace->branches++;
+    return likely;
+}
+
 /* Returns the guest address at which the trace goes on, or 0 at its end. */
 static uint64_t emit_instruction(struct trace *trace, const struct instruction *instruction) {
     struct builder *builder = &trace->builder;
@@ -288,8 +297,9 @@ static uint64_t emit_instruction(struct trace *trace, const struct instruction *
         add_exit(builder, arch_emit_call(builder, instruction), TO_CALL, instruction->target);
         begin_block(trace, next, BY_LOOKUP);
         return next;
-    case FLOW_INDIRECT_CALL:
     case FLOW_INDIRECT_JUMP:
+        return emit_indirect_jump(trace, instruction);
+    case FLOW_INDIRECT_CALL:
     case FLOW_RETURN:
         end_run(trace);
         arch_emit_indirect(builder, instruction);

@@ -19,6 +19,7 @@ from tests.emulator.support import (
     events,
     growth,
     isolated,
+    only_x86,
     open_counter,
     run,
 )
@@ -37,6 +38,16 @@ def test_a_known_loop_reads_exactly(native, others):
 @isolated
 def test_each_kind_of_event_alone_reads_the_same(native):
     assert [growth(native.mixed, [name])[name] for name in EXACT] == [8, 3, 2, 2]
+
+
+@only_x86
+@isolated
+def test_a_jump_follows_its_pointer_when_that_changes(native, names):
+    counter = open_counter(*names)
+    few, many = (run(counter, native.swap_pointer, n) for n in (2000, ROUNDS))
+    assert (few[0], many[0]) == (2 * 2000, 2 * ROUNDS)
+    added = many[1].values["instructions"] - few[1].values["instructions"]
+    assert added == pytest.approx(10 * (ROUNDS - 2000), rel=1e-3)
 
 
 def raising():

@@ -108,6 +108,19 @@ void arch_emit_indirect(struct builder *builder, const struct instruction *instr
     emit(builder, branch | X30 << RN);
 }
 
+/* A PLT entry loads its target in an earlier instruction, so the jump alone does not tell. */
+uint64_t arch_likely_target(const struct builder *builder, const struct instruction *jump,
+                            const struct region *region) {
+    (void)builder, (void)jump, (void)region;
+    return 0;
+}
+
+void arch_emit_likely_jump(struct builder *builder, const struct instruction *jump,
+                           uint64_t likely) {
+    (void)likely;
+    arch_emit_indirect(builder, jump);
+}
+
 /* Targets that share a slot form a chain, the newest first, that ends in the dispatcher. */
 void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t pc) {
     if (arrival == BY_LOOKUP) {

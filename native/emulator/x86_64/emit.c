@@ -141,17 +141,25 @@ static void emit_load_target(struct builder *builder, const struct instruction *
     emit_take_back(builder, mentions, false);
 }
 
-/* Each site has a branch of its own, for the CPU to predict by itself. */
-void arch_emit_indirect(struct builder *builder, const struct instruction *instruction) {
-    const struct arch_instruction *x86 = &instruction->arch;
-    int spare = is_recording(builder->context) ? RCX : SPARE;
-    struct address slot = {NO_REGISTER, spare, 3, (int64_t)builder->context->arch.lookups};
-    uint16_t borrowed = spare == RCX ? 1 << RCX : 0;
-    if (spare == RCX) emit_spill(builder, RCX);
-    emit_load_target(builder, instruction, borrowed);
+/* Code that records has no spare register, so a lookup borrows RCX. */
+static uint16_t borrowed_by_lookup(const struct builder *builder) {
+    return is_recording(builder->context) ? 1 << RCX : 0;
+}
+
+static void emit_before_lookup(struct builder *builder, const struct instruction *instruction) {
+    if (borrowed_by_lookup(builder)) emit_spill(builder, RCX);
+    emit_load_target(builder, instruction, borrowed_by_lookup(builder));
     if (instruction->flow != FLOW_RETURN) emit_target_record(builder);
     arch_emit_commit(builder);
     count_instruction(builder, instruction);
+}
+
+/* Each site has a branch of its own, for the CPU to predict by itself. */
+static void emit_lookup(struct builder *builder, const struct instruction *instruction) {
+    const struct arch_instruction *x86 = &instruction->arch;
+    uint16_t borrowed = borrowed_by_lookup(builder);
+    int spare = borrowed ? RCX : SPARE;
+    struct address slot = {NO_REGISTER, spare, 3, (int64_t)builder->context->arch.lookups};
     for (int tally = 0; tally < TALLY_KINDS; tally++) {
         int amount = builder->pending.of[tally];
         if (amount) emit_add_through(builder, spare, next_lane(builder, tally), amount);
@@ -174,11 +182,24 @@ void arch_emit_indirect(struct builder *builder, const struct instruction *instr
     }
 }
 
+void arch_emit_indirect(struct builder *builder, const struct instruction *instruction) {
+    emit_before_lookup(builder, instruction);
+    emit_lookup(builder, instruction);
+}
+
 /* Leaves RCX zero if `reg` holds `value`. */
 static void emit_difference(struct builder *builder, int reg, uint64_t value) {
     if (fits_32(-value)) return emit_lea(builder, RCX, at(reg, -value));
     emit_constant(builder, RCX, -value);
     emit_lea(builder, RCX, (struct address){RCX, reg, 0, 0});
+}
+
+/* Branches unless SCRATCH holds `value`. It changes RCX, and not the flags. */
+static uint8_t *emit_jump_unless_sought(struct builder *builder, uint64_t value) {
+    emit_difference(builder, SCRATCH, value);
+    uint8_t *matched = emit_skip_if_rcx_zero(builder), *site = emit_jump(builder);
+    land(builder, matched);
+    return site;
 }
 
 /* The check of a lookup needs RCX. In code that records, the branch has spilled it already. */
@@ -192,6 +213,21 @@ void emit_lookup_end(struct builder *builder, bool records) {
     else emit_move(builder, RCX, SPARE);
 }
 
+void arch_emit_likely_jump(struct builder *builder, const struct instruction *jump,
+                           uint64_t likely) {
+    struct context *context = builder->context;
+    bool records = is_recording(context);
+    emit_before_lookup(builder, jump);
+    if (!records) emit_move(builder, SPARE, RCX);
+    arch_link(emit_jump_unless_sought(builder, likely), context->stubs);
+    emit_lookup_end(builder, records);
+
+    struct builder stub = {.context = context, .code = context->stubs, .pending = builder->pending};
+    emit_lookup_end(&stub, records);
+    emit_lookup(&stub, jump);
+    context->stubs = stub.code;
+}
+
 /* Targets that share a slot form a chain, the newest first, that ends in the dispatcher. */
 void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t pc) {
     uint8_t *start = builder->code;
@@ -199,10 +235,7 @@ void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t p
     emit_lookup_start(builder, is_recording(builder->context));
     uint64_t *slot = &builder->context->arch.lookups[pc % LOOKUPS];
     const uint8_t *next_check = (uint8_t *)*slot + (builder->code - start);
-    emit_difference(builder, SCRATCH, pc);
-    uint8_t *matched = emit_skip_if_rcx_zero(builder);
-    arch_link(emit_jump(builder), next_check);
-    land(builder, matched);
+    arch_link(emit_jump_unless_sought(builder, pc), next_check);
     emit_lookup_end(builder, is_recording(builder->context));
     __atomic_store_n(slot, (uint64_t)start, __ATOMIC_SEQ_CST);
 }

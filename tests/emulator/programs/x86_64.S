@@ -133,6 +133,25 @@ function join_with_kept_registers
     lea 12(%r10,%r11), %rax
 4:  ret
 
+/* A round of 10 instructions jumps through a fixed pointer, with the carry set, and swaps it. */
+function swap_pointer
+    xor %eax, %eax
+    lea 3f(%rip), %rcx
+1:  stc
+    call 2f
+    xchg %rcx, pointer(%rip)
+    nop
+    nop
+    dec %rdi
+    jnz 1b
+    ret
+2:  jmp *pointer(%rip)
+3:  adc $0, %eax
+    ret
+first_target:
+    adc $2, %eax
+    ret
+
 function use_gs
     rdgsbase %rdx
     lea table(%rip), %rax
@@ -182,7 +201,10 @@ function fill_by_string
     ret
 
     .data
+    .balign 8
 table:
     .quad 2, 40
+pointer:
+    .quad first_target
 
     .section .note.GNU-stack, "", @progbits
