@@ -102,12 +102,18 @@ int64_t *next_lane(struct builder *builder, int tally) {
     return &builder->context->tallies[tally][builder->context->next_lane++ % LANES];
 }
 
-void count_instruction(struct builder *builder, const struct instruction *instruction) {
+static void add_work(const struct trace *trace, struct pending *pending,
+                     const struct instruction *instruction, int sign) {
     /* The vDSO is the kernel's code, and differs from one kernel to the next. */
-    if (((struct trace *)builder)->region->is_kernel) return;
+    if (trace->region->is_kernel) return;
     int amounts[] = {1, instruction->flow >= FLOW_JUMP, instruction->loads, instruction->stores};
     for (int tally = 0; tally < TALLY_KINDS; tally++)
-        if (builder->context->features & 1 << tally) builder->pending.of[tally] += amounts[tally];
+        if (trace->builder.context->features & 1 << tally)
+            pending->of[tally] += sign * amounts[tally];
+}
+
+void count_instruction(struct builder *builder, const struct instruction *instruction) {
+    add_work((struct trace *)builder, &builder->pending, instruction, 1);
 }
 
 static bool same_pending(struct pending a, struct pending b) {
@@ -316,6 +322,10 @@ static uint64_t emit_instruction(struct trace *trace, const struct instruction *
     return 0;
 }
 
+static bool is_call(const struct instruction *instruction) {
+    return instruction->flow == FLOW_CALL || instruction->flow == FLOW_INDIRECT_CALL;
+}
+
 /* A return is predicted only if it goes back to the very copy of the call that was made, so each
  * call is translated once, as the start of a block. False if that has been done. */
 static bool claim_call(struct trace *trace, const struct instruction *call) {
@@ -327,6 +337,30 @@ static bool claim_call(struct trace *trace, const struct instruction *call) {
     uint64_t next = call->flow == FLOW_CALL ? call->target : call->pc;
     add_block(&trace->builder, call->pc, BY_JUMP, are_flags_dead(trace->region, next));
     return true;
+}
+
+/* An addition is one instruction where the flags are dead, and three where they may not be. So if
+ * the code from `first` will have to settle before it next overwrites them, it does so now, and
+ * its pending count is negative until then. */
+static void settle_early(struct trace *trace, const struct instruction *first) {
+    struct builder *builder = &trace->builder;
+    struct instruction next = *first;
+    struct pending wanted = nothing;
+    for (int i = 0; next.flow == FLOW_PLAIN; i++) {
+        add_work(trace, &wanted, &next, -1);
+        if (i == FLAGS_LOOKAHEAD || !decode(trace->region, next.pc + next.length, &next) ||
+            next.flags_use == FLAGS_OVERWRITTEN)
+            return;
+    }
+    if (next.flow < FLOW_CALL) return;
+    if (next.flow == FLOW_INDIRECT_JUMP && arch_likely_target(builder, &next, trace->region))
+        return;
+    const struct block *claimed =
+        is_call(&next) ? find_block(builder->context, next.pc, BY_JUMP) : NULL;
+    if (!claimed) add_work(trace, &wanted, &next, -1);
+    for (int tally = 0; claimed && tally < TALLY_KINDS; tally++)
+        wanted.of[tally] += claimed->pending.of[tally];
+    emit_settling(builder, wanted, builder->lent, true);
 }
 
 static void emit_trace(struct trace *trace, uint64_t start) {
@@ -348,13 +382,14 @@ static void emit_trace(struct trace *trace, uint64_t start) {
             if (at_start) return add_exit(builder, arch_emit_jump(builder), TO_RETRANSLATE, pc);
             return emit_jump_to(trace, pc);
         }
-        bool is_call = instruction.flow == FLOW_CALL || instruction.flow == FLOW_INDIRECT_CALL;
-        if (is_call && !at_start && !claim_call(trace, &instruction))
+        if (is_call(&instruction) && !at_start && !claim_call(trace, &instruction))
             return emit_jump_to(trace, pc);
         if (changing && instruction.bytes == (const uint8_t *)pc) {
             prepare_to_leave(trace);
             add_exit(builder, arch_emit_change_check(builder, &instruction), TO_RETRANSLATE, pc);
         }
+        if (!changing && instruction.flags_use == FLAGS_OVERWRITTEN)
+            settle_early(trace, &instruction);
         pc = emit_instruction(trace, &instruction);
     }
 }
@@ -365,7 +400,8 @@ struct block *translate(struct context *context, const struct region *region, ui
     struct instruction first;
     if (!decode(region, pc, &first)) return NULL;
     for (int tally = 0; tally < TALLY_KINDS; tally++)
-        if (arrival != BY_JUMP || (uint16_t)pending.of[tally] > MOST_PENDING) pending = nothing;
+        if (arrival != BY_JUMP || __builtin_abs(pending.of[tally]) > MOST_PENDING)
+            pending = nothing;
     uint8_t *code = context->code, *stubs = context->stubs;
     struct trace trace = {.builder = {context, code, pending, 0, 0, lent}, .region = region};
     struct block *block = begin_block(&trace, pc, arrival);
