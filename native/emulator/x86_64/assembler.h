@@ -212,10 +212,6 @@ static inline void emit_jump_through(struct builder *builder, struct address pla
     emit_with_memory(builder, false, 0xff, 4, place, 0);
 }
 
-static inline void emit_call_through(struct builder *builder, struct address place) {
-    emit_with_memory(builder, false, 0xff, 2, place, 0);
-}
-
 static inline void emit_call_register(struct builder *builder, int reg) {
     emit_with_register(builder, false, 0xff, 2, reg);
 }

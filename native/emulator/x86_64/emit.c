@@ -2,7 +2,7 @@
  *
  * The guest's stack holds its own return addresses, but calls and returns are real ones, so the CPU
  * predicts them. The host's return address goes in the slot below the guest's, which is dead at
- * that moment, and each arrival drops it.
+ * that moment, and is dropped at once.
  */
 #include "assembler.h"
 
@@ -154,6 +154,15 @@ static void emit_before_lookup(struct builder *builder, const struct instruction
     count_instruction(builder, instruction);
 }
 
+/* The stub drops the host's return address, so that jumps and returns arrive with none to drop. */
+static void emit_call_by_stub(struct builder *builder, struct address slot) {
+    struct builder stub = {.context = builder->context, .code = builder->context->stubs};
+    arch_link(emit_call(builder), stub.code);
+    emit_step(&stub, RSP, 8);
+    emit_jump_through(&stub, slot);
+    builder->context->stubs = stub.code;
+}
+
 /* Each site has a branch of its own, for the CPU to predict by itself. */
 static void emit_lookup(struct builder *builder, const struct instruction *instruction) {
     const struct arch_instruction *x86 = &instruction->arch;
@@ -171,13 +180,14 @@ static void emit_lookup(struct builder *builder, const struct instruction *instr
         emit_push_return_address(builder, instruction, borrowed);
         mark_second_push(builder, instruction, borrowed);
         builder->pending.of[TOTAL_INSTRUCTIONS]++;
-        emit_call_through(builder, slot);
+        emit_call_by_stub(builder, slot);
     } else if (instruction->flow == FLOW_RETURN && x86->opcode != OPCODE_RETURN_AND_POP) {
         emit_push(builder, slot);
-        emit_return(builder, 0);
+        emit_return(builder, 8);
     } else {
         const uint8_t *popped = instruction->bytes + x86->immediate_at;
-        emit_step(builder, RSP, instruction->flow == FLOW_RETURN ? popped[0] | popped[1] << 8 : -8);
+        if (instruction->flow == FLOW_RETURN)
+            emit_step(builder, RSP, 8 + (popped[0] | popped[1] << 8));
         emit_jump_through(builder, slot);
     }
 }
@@ -204,7 +214,6 @@ static uint8_t *emit_jump_unless_sought(struct builder *builder, uint64_t value)
 
 /* The check of a lookup needs RCX. In code that records, the branch has spilled it already. */
 void emit_lookup_start(struct builder *builder, bool records) {
-    emit_step(builder, RSP, 8);
     if (!records) emit_move(builder, SPARE, RCX);
 }
 
@@ -218,7 +227,7 @@ void arch_emit_likely_jump(struct builder *builder, const struct instruction *ju
     struct context *context = builder->context;
     bool records = is_recording(context);
     emit_before_lookup(builder, jump);
-    if (!records) emit_move(builder, SPARE, RCX);
+    emit_lookup_start(builder, records);
     arch_link(emit_jump_unless_sought(builder, likely), context->stubs);
     emit_lookup_end(builder, records);
 
