@@ -239,7 +239,17 @@ static inline uint8_t *emit_skip(struct builder *builder) { return emit_short(bu
 static inline uint8_t *emit_skip_if_rcx_zero(struct builder *builder) {
     return emit_short(builder, 0xe3);
 }
+/* `loop`: it takes 1 from RCX, and branches unless that leaves zero. */
+static inline uint8_t *emit_skip_unless_rcx_one(struct builder *builder) {
+    return emit_short(builder, 0xe2);
+}
 static inline void land(struct builder *builder, uint8_t *skip) { skip[-1] = builder->code - skip; }
+
+/* The start of a long no-op whose last five bytes are the jump that is emitted next. So a short
+ * branch can reach a far target, and code that falls through has nothing to jump over. */
+static inline void emit_cover_for_jump(struct builder *builder) {
+    emit_number(builder, 0x841f0f, 3);
+}
 
 static inline struct address home(const struct builder *builder, int reg) {
     return absolute(&builder->context->registers.general[reg]);

@@ -206,6 +206,14 @@ static void emit_difference(struct builder *builder, int reg, uint64_t value) {
 
 /* Branches unless SCRATCH holds `value`. It changes RCX, and not the flags. */
 static uint8_t *emit_jump_unless_sought(struct builder *builder, uint64_t value) {
+    /* This form takes no branch when they are equal. */
+    if (builder->context->arch.has_fast_loop) {
+        emit_difference(builder, SCRATCH, value - 1);
+        uint8_t *differs = emit_skip_unless_rcx_one(builder);
+        emit_cover_for_jump(builder);
+        land(builder, differs);
+        return emit_jump(builder);
+    }
     emit_difference(builder, SCRATCH, value);
     uint8_t *matched = emit_skip_if_rcx_zero(builder), *site = emit_jump(builder);
     land(builder, matched);

@@ -1,4 +1,6 @@
 /* Moves a thread's registers between native code, translated code, C and the kernel. */
+#include <cpuid.h>
+
 #include "assembler.h"
 
 /* Lookup tables go from here downwards, out of the way of a heap that starts low. */
@@ -72,6 +74,12 @@ static void emit_ways_out(struct builder *builder) {
     emit_return(builder, RED_ZONE);
 }
 
+static bool is_amd(void) {
+    unsigned vendor;
+    __get_cpuid_max(0, &vendor);
+    return vendor == signature_AMD_ebx;
+}
+
 bool arch_init_context(struct context *context, int index) {
     size_t size = LOOKUPS * sizeof *context->arch.lookups;
     uint64_t *lookups =
@@ -83,6 +91,7 @@ bool arch_init_context(struct context *context, int index) {
     }
 
     context->arch.lookups = lookups;
+    context->arch.has_fast_loop = is_amd();
     struct builder builder = {.context = context, .code = context->code};
     emit_round_trip(&builder);
     emit_ways_out(&builder);

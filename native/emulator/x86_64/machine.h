@@ -18,6 +18,8 @@ struct arch_context {
     uint64_t destination, r11_on_arrival;
     /* Host addresses by the low 16 bits of guest addresses. It lies below 2 GiB. */
     uint64_t *lookups;
+    /* `loop` is one operation on AMD's CPUs, and several slow ones on Intel's. */
+    bool has_fast_loop;
     uint8_t *save_all, *save[2], *lookup_missed[2], *restore, *syscall, *reentry, *vacate;
 };
 
