@@ -52,6 +52,8 @@ struct builder {
     /* A bit for each of the translation's own registers that holds the guest's value for now. Like
      * `pending`, it is a constant of each place, and 0 at calls and lookups. */
     uint16_t lent;
+    /* Room that `arch_emit_gap` has left before the trace, and that is still free. */
+    uint8_t *gap, *gap_end;
 };
 
 /* The common code's side. Mark each host instruction that can fault on the guest's behalf. The
@@ -61,6 +63,8 @@ int64_t *next_lane(struct builder *builder, int tally);
 /* Adds `instruction` to `builder->pending`. */
 void count_instruction(struct builder *builder, const struct instruction *instruction);
 
+/* Comes before a trace that starts with a call's or a lookup's arrival, and is never run into. */
+void arch_emit_gap(struct builder *builder);
 void arch_emit_plain(struct builder *builder, const struct instruction *instruction);
 uint8_t *arch_emit_jump(struct builder *builder);
 /* Branches if the guest would, or with `inverted` if it would not. */

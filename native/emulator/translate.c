@@ -140,7 +140,7 @@ static void emit_settling(struct builder *builder, struct pending wanted, uint16
 void link_exit(struct context *context, struct exit *exit, const struct block *target) {
     uint8_t *entry = target->code;
     if (!can_enter(target, exit->pending, exit->lent)) {
-        struct builder bridge = {context, entry = context->code, exit->pending, 0, 0, exit->lent};
+        struct builder bridge = {context, entry = context->code, exit->pending, .lent = exit->lent};
         emit_settling(&bridge, target->pending, target->lent, target->flags_dead);
         arch_link(arch_emit_jump(&bridge), target->code);
         arch_sync_code(entry, context->code = bridge.code);
@@ -403,7 +403,8 @@ struct block *translate(struct context *context, const struct region *region, ui
         if (arrival != BY_JUMP || __builtin_abs(pending.of[tally]) > MOST_PENDING)
             pending = nothing;
     uint8_t *code = context->code, *stubs = context->stubs;
-    struct trace trace = {.builder = {context, code, pending, 0, 0, lent}, .region = region};
+    struct trace trace = {.builder = {context, code, pending, .lent = lent}, .region = region};
+    if (arrival != BY_JUMP) arch_emit_gap(&trace.builder);
     struct block *block = begin_block(&trace, pc, arrival);
     emit_trace(&trace, pc);
     arch_sync_code(code, context->code = trace.builder.code);

@@ -134,6 +134,8 @@ void arch_emit_arrival(struct builder *builder, enum arrival arrival, uint64_t p
     emit_move(builder, X30, LINK);
 }
 
+void arch_emit_gap(struct builder *builder) { (void)builder; }
+
 /* Here a register is lent for one instruction at a time. */
 uint16_t arch_lendable(const struct context *context) { return (void)context, 0; }
 void arch_emit_lending(struct builder *builder, uint16_t lent) { (void)builder, (void)lent; }

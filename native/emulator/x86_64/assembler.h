@@ -17,6 +17,7 @@ enum {
     STACK_PUSHED = 1 << RSP,
     LOOKUPS = 1 << 16,
     RED_ZONE = 128,
+    JUMP_LENGTH = 5,
 };
 
 enum { ABOVE_OR_EQUAL = 3 };
@@ -229,7 +230,7 @@ static inline uint8_t *emit_jump_if(struct builder *builder, int condition) {
     return emit_branch(builder, 0x0f80 | condition);
 }
 
-/* Short forward branches, which `land` aims at the end of the code. */
+/* Short branches, which `land` aims at the end of the code. */
 static inline uint8_t *emit_short(struct builder *builder, uint8_t opcode) {
     emit_number(builder, opcode, 2);
     return builder->code;

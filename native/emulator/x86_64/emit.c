@@ -7,6 +7,7 @@
 #include "assembler.h"
 
 enum { OPCODE_LEA = 0x8d, OPCODE_RETURN_AND_POP = 0xc2 };
+enum { JUMPS_IN_GAP = 3 };
 
 void arch_link(uint8_t *site, const uint8_t *target) {
     int32_t distance = target - site;
@@ -204,15 +205,32 @@ static void emit_difference(struct builder *builder, int reg, uint64_t value) {
     emit_lea(builder, RCX, (struct address){RCX, reg, 0, 0});
 }
 
+void arch_emit_gap(struct builder *builder) {
+    if (!builder->context->arch.has_fast_loop) return;
+    builder->gap = builder->code;
+    builder->gap_end = builder->code += JUMPS_IN_GAP * JUMP_LENGTH;
+}
+
+/* Gives a short branch a jump to land on, which code that falls through does not take. */
+static uint8_t *emit_jump_for(struct builder *builder, uint8_t *skip) {
+    struct builder in_gap = {.code = builder->gap}, *place = builder;
+    if (builder->gap != builder->gap_end && fits_8(builder->gap - skip)) {
+        builder->gap += JUMP_LENGTH;
+        place = &in_gap;
+    } else {
+        emit_cover_for_jump(builder);
+    }
+    land(place, skip);
+    return emit_jump(place);
+}
+
 /* Branches unless SCRATCH holds `value`. It changes RCX, and not the flags. */
 static uint8_t *emit_jump_unless_sought(struct builder *builder, uint64_t value) {
     /* This form takes no branch when they are equal. */
     if (builder->context->arch.has_fast_loop) {
         emit_difference(builder, SCRATCH, value - 1);
         uint8_t *differs = emit_skip_unless_rcx_one(builder);
-        emit_cover_for_jump(builder);
-        land(builder, differs);
-        return emit_jump(builder);
+        return emit_jump_for(builder, differs);
     }
     emit_difference(builder, SCRATCH, value);
     uint8_t *matched = emit_skip_if_rcx_zero(builder), *site = emit_jump(builder);
