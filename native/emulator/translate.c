@@ -12,6 +12,7 @@ enum {
     /* Keeps small what another thread's reading can lag by. */
     MOST_PENDING = 1000,
     FLAGS_LOOKAHEAD = 12,
+    LONGEST_TAIL = 24,
     SMALLEST_PAGE = 4096,
     /* No trace uses more than this many blocks, exits, marks or profile entries. */
     TRACE_ENTRIES = 8 * TRACE_INSTRUCTIONS,
@@ -168,6 +169,16 @@ static bool are_flags_dead(const struct region *region, uint64_t pc) {
     return false;
 }
 
+/* Whether the code at `pc` soon falls into a return or an indirect jump, with no call or loop. */
+static bool is_short_tail(const struct region *region, uint64_t pc) {
+    struct instruction next;
+    if (region->trust == CHANGING) return false;
+    for (int i = 0; i < LONGEST_TAIL && decode(region, pc, &next); i++, pc += next.length)
+        if (next.flow != FLOW_PLAIN && (next.flow != FLOW_CONDITIONAL || next.target <= pc))
+            return next.flow == FLOW_RETURN || next.flow == FLOW_INDIRECT_JUMP;
+    return false;
+}
+
 /* Aims `site` at a stub that calls the dispatcher, or at its target if that costs nothing. */
 static void add_exit(struct builder *builder, uint8_t *site, enum exit_reason reason, uint64_t pc) {
     struct context *context = builder->context;
@@ -289,6 +300,8 @@ static uint64_t emit_instruction(struct trace *trace, const struct instruction *
         if (instruction->target > instruction->pc &&
             !find_block(builder->context, instruction->target, BY_JUMP))
             return instruction->target;
+        /* A copy of it costs neither a jump nor an addition. */
+        if (is_short_tail(trace->region, instruction->target)) return instruction->target;
         emit_jump_to(trace, instruction->target);
         return 0;
     case FLOW_CONDITIONAL:
