@@ -111,14 +111,19 @@ def test_a_waiting_thread_can_be_cancelled(native, names):
 @isolated
 def test_keyboard_interrupts_at_any_moment_leave_the_counter_usable(native):
     counter = open_counter()
+
+    # Python 3.13.0 leaves the jump back of a `while` outside the `try` around it.
+    def switch():
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            counter.enable()
+            counter.disable()
+
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for attempt in range(2000):
         try:
             signal.setitimer(signal.ITIMER_REAL, (1 + attempt % 100) / 1e6)
-            deadline = time.monotonic() + 60
-            while time.monotonic() < deadline:
-                counter.enable()
-                counter.disable()
+            switch()
         except KeyboardInterrupt:
             counter.disable()
         assert not counter.read().failures
