@@ -252,6 +252,11 @@ static inline void emit_cover_for_jump(struct builder *builder) {
     emit_number(builder, 0x841f0f, 3);
 }
 
+/* The same for a move between registers and a jump, which become a constant that SCRATCH takes. */
+static inline void emit_cover_for_move_and_jump(struct builder *builder) {
+    emit_opcode(builder, true, 0xb8 | (SCRATCH & 7), 0, 0, SCRATCH);
+}
+
 static inline struct address home(const struct builder *builder, int reg) {
     return absolute(&builder->context->registers.general[reg]);
 }

@@ -95,11 +95,10 @@ uint8_t *arch_emit_drain_check(struct builder *builder, bool flags_dead) {
     emit_lea_32(builder, RCX, at(CURSOR, (int32_t)-limit));
     emit_swap_bytes_32(builder, RCX);
     emit_move_low_8(builder, RCX, RCX);
-    uint8_t *full = emit_skip_if_rcx_zero(builder), *has_room = emit_skip(builder);
+    uint8_t *full = emit_skip_if_rcx_zero(builder);
+    emit_move(builder, RCX, SCRATCH);
+    emit_cover_for_move_and_jump(builder);
     land(builder, full);
     emit_move(builder, RCX, SCRATCH);
-    uint8_t *site = emit_jump(builder);
-    land(builder, has_room);
-    emit_move(builder, RCX, SCRATCH);
-    return site;
+    return emit_jump(builder);
 }
