@@ -27,6 +27,21 @@ static bool hits_last_level(struct model *model, uint64_t address) {
     return false;
 }
 
+/* A knock-out tournament, whose matches the CPU plays side by side. */
+static inline uint64_t oldest_way(const uint64_t *last_used) {
+    uint64_t ranks[FIRST_LEVEL_WAYS];
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < FIRST_LEVEL_WAYS; i++) ranks[i] = last_used[i] * FIRST_LEVEL_WAYS + i;
+#pragma GCC unroll 3
+    for (unsigned left = FIRST_LEVEL_WAYS / 2; left; left /= 2)
+#pragma GCC unroll 4
+        for (unsigned i = 0; i < left; i++) {
+            ranks[i] = ranks[i + left] < ranks[i] ? ranks[i + left] : ranks[i];
+            FINISH(ranks[i]);
+        }
+    return ranks[0] % FIRST_LEVEL_WAYS;
+}
+
 static void touch(struct model *model, uint64_t record, uint64_t now, int64_t *totals) {
     bool is_fetch = KIND(record) == RECORD_FETCH;
     uint64_t line = LINE(record);
@@ -39,15 +54,9 @@ static void touch(struct model *model, uint64_t record, uint64_t now, int64_t *t
     for (unsigned i = 0; i < FIRST_LEVEL_WAYS; i++) matches |= (lines[i] == line) << i;
     uint64_t way = __builtin_ctz(matches | 1 << FIRST_LEVEL_WAYS);
     if (!matches) {
-        uint64_t oldest = UINT64_MAX;
-#pragma GCC unroll 8
-        for (unsigned i = 0; i < FIRST_LEVEL_WAYS; i++) {
-            uint64_t rank = last_used[i] * FIRST_LEVEL_WAYS + i;
-            oldest = rank < oldest ? rank : oldest;
-        }
-        way = oldest % FIRST_LEVEL_WAYS;
-        uint64_t *evicted = &model->shortcuts[lines[way] % SHORTCUTS];
-        *evicted &= -(uint64_t)((*evicted ^ lines[way]) >= FIRST_LEVEL_LINES);
+        way = oldest_way(last_used);
+        /* If the shortcut is another line's, that line only takes the long way once. */
+        model->shortcuts[lines[way] % SHORTCUTS] = 0;
         lines[way] = line;
         totals[is_fetch ? TOTAL_FETCH_MISSES : TOTAL_LOAD_MISSES + (DETAIL(record) & 1)]++;
         totals[TOTAL_LAST_LEVEL_MISSES] += !hits_last_level(model, VALUE(record));
