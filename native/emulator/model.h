@@ -31,7 +31,8 @@ enum {
     LAST_LEVEL_SETS = 8192,
     LAST_LEVEL_WAYS = 16,
     FIRST_LEVEL_LINES = 2 * FIRST_LEVEL_SETS * FIRST_LEVEL_WAYS,
-    SHORTCUTS = 16384,
+    /* Enough that hot lines seldom share one. The index is then a line's low 16 bits. */
+    SHORTCUTS = 65536,
     PREDICTORS = 16384,
     TARGETS = 4096,
 };
