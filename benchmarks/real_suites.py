@@ -28,6 +28,8 @@ def test_points(perf):
 """
 # A project's least coverage is meant for all of its tests.
 PART_OF_SUITE = "--cov-fail-under=0"
+# Threads that race do different work each time.
+REPEATABLE = ("-k", "not thread and not deadlock")
 ORDINARY = (
     Suite("yarl", "1.25.1", "yarl", "tests/test_[cnqu]*[!s].py", ("covdefaults", "cython")),
     Suite("multidict", "7.3.0", "multidict", "tests/test_mu*dict.py"),
@@ -73,7 +75,8 @@ def ordinary(folder: Path) -> bool:
         root = suite.unpack(folder)
         outcomes = []
         for options in ([], ["--perf-all", "--perf-save"], ["--perf-all"]):
-            run = run_pytest(python, root, PART_OF_SUITE, "-rA", *options, *suite.paths(root))
+            arguments = (PART_OF_SUITE, *REPEATABLE, "-rA", *options, *suite.paths(root))
+            run = run_pytest(python, root, *arguments)
             print(f"{suite.name} {' '.join(options)}: {tally(run)}; {run.last_line}", flush=True)
             pattern = r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS) \S+"
             outcomes.append(Counter(re.findall(pattern, run.output, re.MULTILINE)))

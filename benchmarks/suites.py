@@ -33,7 +33,7 @@ class Suite:
         if not archive.exists():
             options = ["--no-deps", "--no-binary", self.name, "--dest", CACHE]
             pip(Path(sys.executable), "download", *options, self.requirement)
-        shutil.unpack_archive(archive, target)
+        shutil.unpack_archive(archive, target, filter="data")
         folder = target / f"{self.name}-{self.version}"
         shutil.rmtree(folder / self.source)
         return folder
