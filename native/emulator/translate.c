@@ -22,9 +22,11 @@ enum {
 struct trace {
     struct builder builder;
     const struct region *region;
-    /* The latest block, the straight run that is being profiled, and the last line fetched. */
-    uint64_t block_start, run_start, line;
+    /* The straight run that is being profiled, and the last line fetched. */
+    uint64_t run_start, line;
     int run_length, branches;
+    /* The latest block is still empty. Its address cannot tell: a trace may pass it again. */
+    bool at_block_start;
 };
 
 static const struct pending nothing;
@@ -234,7 +236,7 @@ static struct block *begin_block(struct trace *trace, uint64_t pc, enum arrival 
     }
     if (builder->context->features & RECORDING)
         add_exit(builder, arch_emit_drain_check(builder, flags_dead), TO_DRAIN, pc);
-    trace->block_start = pc;
+    trace->at_block_start = true;
     trace->line = 0;
     return block;
 }
@@ -386,7 +388,8 @@ static void emit_trace(struct trace *trace, uint64_t start) {
             prepare_to_leave(trace);
             return add_exit(builder, arch_emit_jump(builder), TO_REQUEST, pc);
         }
-        bool at_start = pc == trace->block_start;
+        bool at_start = trace->at_block_start;
+        trace->at_block_start = false;
         bool is_long = length >= TRACE_INSTRUCTIONS + at_start || trace->branches >= TRACE_BRANCHES;
         /* The next page of a shared mapping may lie past the end of its file. */
         if (is_long || (changing && (pc ^ start) >= SMALLEST_PAGE) ||

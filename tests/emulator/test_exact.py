@@ -50,6 +50,15 @@ def test_a_jump_follows_its_pointer_when_that_changes(native, names):
     assert added == pytest.approx(10 * (ROUNDS - 2000), rel=1e-3)
 
 
+@only_x86
+@isolated
+def test_a_loop_through_a_pointer_is_not_translated_anew_each_round(native):
+    # Each translation takes entries in the profile, which would run out.
+    _, reading = run(ENGINE.open_block_profile(), native.loop_through_pointer, ROUNDS)
+    assert not reading.failures
+    assert reading.values["instructions"] == pytest.approx(3 * ROUNDS, rel=1e-2)
+
+
 def raising():
     for text in ("1", "x", "2.5"):
         try:

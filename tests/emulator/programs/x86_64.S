@@ -152,6 +152,14 @@ first_target:
     adc $2, %eax
     ret
 
+/* Three instructions a round, like a function that tail-calls itself through its PLT entry. */
+function loop_through_pointer
+round:
+    dec %rdi
+    jz 1f
+    jmp *next_round(%rip)
+1:  ret
+
 function use_gs
     rdgsbase %rdx
     lea table(%rip), %rax
@@ -206,5 +214,7 @@ table:
     .quad 2, 40
 pointer:
     .quad first_target
+next_round:
+    .quad round
 
     .section .note.GNU-stack, "", @progbits
