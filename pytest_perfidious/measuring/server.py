@@ -21,9 +21,9 @@ from pytest_perfidious.counters.catalogue import Catalogue, get_engine
 from pytest_perfidious.counters.source import Engine, Source
 from pytest_perfidious.errors import PerfidiousError
 from pytest_perfidious.measuring import placing, steadying
-from pytest_perfidious.measuring.fixture import PeerFixtures
 from pytest_perfidious.measuring.fork import TestRunner, share_fixtures
 from pytest_perfidious.measuring.marks import fingerprint, name_in_file
+from pytest_perfidious.measuring.peers import PeerFixtures
 from pytest_perfidious.measuring.pinning import forget_shuffling_seed, pin_options
 from pytest_perfidious.measuring.protocol import (
     PROFILE,

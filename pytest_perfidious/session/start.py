@@ -41,7 +41,7 @@ def _start_measuring(config: pytest.Config, settings: Settings) -> None:
         baselines = Baselines(settings.baselines, _environment(engine))
 
     # These need the native code, which only a machine that has an engine is sure to have.
-    from pytest_perfidious.measuring.fixture import PeerFixtures
+    from pytest_perfidious.measuring.peers import PeerFixtures
     from pytest_perfidious.session.conclusion import Conclusion
     from pytest_perfidious.session.gating import Gating
     from pytest_perfidious.session.inventory import Inventory
