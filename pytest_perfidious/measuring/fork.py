@@ -131,7 +131,9 @@ class TestRunner:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        steadying.settle()
+        # `request.getfixturevalue` can bring us here in the middle of a count.
+        if not (self._recorder and self._recorder.counting):
+            steadying.settle()
         started = time.perf_counter()
         try:
             return (yield)

@@ -35,11 +35,11 @@ def start(layout: int) -> None:
     # Stopping tracemalloc would put back the allocator that it found, under our blocks.
     if "tracemalloc" in sys.modules or not lib.steady_install_zones():
         return
+    # Code that walks the stack knows the import system's frames by their file or their module.
+    namespace = globals() | {k: v for k, v in vars(_bootstrap).items() if k.startswith("__")}
     for name, original in _ORIGINALS.items():
-        hook = globals()[name]
-        # Warnings and tracebacks pass over the import system's frames by this name.
-        hook.__code__ = hook.__code__.replace(co_filename=original.__code__.co_filename)
-        setattr(_bootstrap, name, hook)
+        code = namespace[name].__code__.replace(co_filename=original.__code__.co_filename)
+        setattr(_bootstrap, name, type(original)(code, namespace))
 
 
 def choose_layout(layout: int) -> None:

@@ -206,3 +206,74 @@ def test_a_warning_on_import_is_still_laid_on_the_importer(project):
     """
     project.write("test_a.py", SPIN, body)
     assert project.run("--perf").statuses == {"test_a": "new"}
+
+
+def test_a_fixture_requested_during_a_count_adds_only_its_own_work(project):
+    body = """
+    @pytest.fixture
+    def late(): pass
+
+    @pytest.fixture(params=[10, 50_000])
+    def objects(request): return [[] for _ in range(request.param)]
+
+    @pytest.mark.counters
+    def test_a(objects, request): request.getfixturevalue("late")
+    """
+    project.write("test_a.py", SPIN, body)
+    counts = project.run("--perf").counts()
+    assert counts["test_a[50000]"] == pytest.approx(counts["test_a[10]"], rel=0.05)
+
+
+def test_a_module_that_looks_for_its_importer_finds_it(project):
+    library = """
+    import sys
+
+    frame = sys._getframe(1)
+    while frame.f_globals["__name__"].startswith("importlib"):
+        frame = frame.f_back
+    IMPORTER = frame.f_globals["__name__"]
+    """
+    body = """
+    import library
+
+    @pytest.mark.counters
+    def test_a(): assert library.IMPORTER == __name__
+    """
+    project.write("library.py", library)
+    project.write("test_a.py", SPIN, body)
+    assert project.run("--perf").statuses == {"test_a": "new"}
+
+
+def test_unusual_imports_behave_as_they_do_natively(project):
+    body = """
+    import importlib.util, sys, threading, tracemalloc
+
+    tracemalloc.start()
+    with pytest.raises(ZeroDivisionError) as FAILED:
+        import broken
+    thread = threading.Thread(target=__import__, args=["threaded"])
+    thread.start()
+    import reloaded
+    thread.join()
+    tracemalloc.stop()
+    OLD = reloaded.TABLE
+    importlib.reload(reloaded)
+
+    spec = importlib.util.find_spec("lazy")
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    sys.modules["lazy"] = lazy = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(lazy)
+
+    @pytest.mark.counters("instructions", "allocations")
+    def test_a():
+        assert [entry.path.name for entry in FAILED.traceback] == ["test_a.py", "broken.py"]
+        assert OLD == reloaded.TABLE == lazy.TABLE == sys.modules["threaded"].TABLE
+        for row in OLD:
+            row.extend(range(600))
+        OLD.clear()
+    """
+    for name in ("threaded", "reloaded", "lazy"):
+        project.write(f"{name}.py", "TABLE = [[str(n)] for n in range(500)]\n")
+    project.write("broken.py", "1 / 0\n")
+    project.write("test_a.py", SPIN, body)
+    assert project.run("--perf").statuses == {"test_a": "new"}
