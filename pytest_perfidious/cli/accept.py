@@ -12,6 +12,7 @@ from pytest_perfidious.cli import output
 from pytest_perfidious.errors import SettingError
 from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.comparisons import acceptance, merged
+from pytest_perfidious.gate.filenames import local_path
 from pytest_perfidious.gate.runs import Report
 from pytest_perfidious.gate.store import save
 from pytest_perfidious.reports import json_report
@@ -88,7 +89,7 @@ def _usual_folder(report: Report) -> Path:
     folder = Path(report.folder or "baselines")
     if folder.anchor or ".." in folder.parts:
         raise SettingError(f"the run's baselines were in {folder}: say where with --baselines")
-    if not folder.is_dir() and not any(Path(r.file).exists() for r in report.results):
+    if not folder.is_dir() and not any(local_path(r.file).exists() for r in report.results):
         raise SettingError(
             f"neither {folder}/ nor the report's tests are in {Path.cwd()}: "
             "run this in the project's root, or pass --baselines"

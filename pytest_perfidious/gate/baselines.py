@@ -16,6 +16,7 @@ from pytest_perfidious.errors import FileFormatError, SettingError
 from pytest_perfidious.gate import files
 from pytest_perfidious.gate.entries import BaselineFile, CausesFile, Context, Entry
 from pytest_perfidious.gate.environment import Environment
+from pytest_perfidious.gate.filenames import local_path, portable_name
 from pytest_perfidious.gate.results import event_to_json, events_from_json
 
 MANIFEST = "environment.json"
@@ -181,7 +182,7 @@ class Baselines:
 
     def _names(self) -> list[str]:
         return [
-            Path(folder, name).relative_to(self.home).as_posix()
+            portable_name(Path(folder, name).relative_to(self.home))
             for folder, _, names in os.walk(self.home)
             for name in names
             # macOS leaves "._" files beside those that it copies or archives.
@@ -190,13 +191,11 @@ class Baselines:
 
     def _read(self, name: str) -> bytes | None:
         try:
-            return files.read(self.home / name)
+            return files.read(self.home / local_path(name))
         except FileNotFoundError:
             return None
         except OSError as error:
             raise FileFormatError(f"{self.home / name} cannot be read: {error.strerror}") from None
-        except UnicodeEncodeError:
-            raise SettingError(f"{name} cannot be named in this locale: set PYTHONUTF8=1") from None
 
     def _read_causes(self, name: str) -> bytes:
         try:

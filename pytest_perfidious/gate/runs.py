@@ -11,6 +11,7 @@ from pytest_perfidious.counters.source import Event
 from pytest_perfidious.gate.baselines import Baselines
 from pytest_perfidious.gate.entries import node_id_of
 from pytest_perfidious.gate.environment import Environment, Machine
+from pytest_perfidious.gate.filenames import local_path
 from pytest_perfidious.gate.results import NEW, NOT_MEASURED, REGRESSED, STATUSES, UNSTEADY, Result
 from pytest_perfidious.gate.tolerances import NO_TOLERANCES, Tolerances
 from pytest_perfidious.gate.verdicts import Rules
@@ -202,8 +203,9 @@ def _unused_entries(
     vanished, idle = {}, []
     for file in baselines.test_files():
         whole = file in run.collected
-        deleted = not whole and file not in files_run and not (run.root / file).exists()
-        if not (whole or deleted or file in files_run):
+        seen = whole or file in files_run
+        deleted = not seen and not (run.root / local_path(file)).exists()
+        if not (seen or deleted):
             continue
         present = set(run.collected.get(file, ()))
         gone = []

@@ -22,6 +22,7 @@ from pytest_perfidious.gate.baselines import (
 )
 from pytest_perfidious.gate.entries import BaselineFile, CausesFile, Entry
 from pytest_perfidious.gate.environment import Machine, digest
+from pytest_perfidious.gate.filenames import local_path
 from pytest_perfidious.gate.results import Result
 from pytest_perfidious.gate.runs import Report
 from pytest_perfidious.gate.wording import plural
@@ -92,7 +93,7 @@ def _write(
             contents[stored_name(file, COUNTS)] = counts.render() if keep else None
             contents[stored_name(file, CAUSES)] = causes.render() if causes.rows else None
         for name, content in contents.items():
-            _replace(home / name, content, scratch / "next")
+            _replace(home / local_path(name), content, scratch / "next")
 
     done = []
     if saved := sum(map(len, updates.values())):

@@ -42,6 +42,7 @@ _REMOVED = {"PYTEST_CURRENT_TEST", "PYTEST_DEBUG"}
 # These find code, or change what it does; the interpreter's other variables only add work.
 _KEPT = {
     "PYTHON_GIL",
+    "PYTHONCOERCECLOCALE",
     "PYTHONDONTWRITEBYTECODE",
     "PYTHONHOME",
     "PYTHONINTMAXSTRDIGITS",
@@ -51,6 +52,7 @@ _KEPT = {
     "PYTHONPYCACHEPREFIX",
     "PYTHONTZPATH",
     "PYTHONUSERBASE",
+    "PYTHONUTF8",
 }
 
 # By argparse destination. Those of a plugin that is not installed are passed over.
@@ -116,6 +118,9 @@ def pinned_environment(engine: Engine, variables: Mapping[str, str]) -> dict[str
         for name, value in variables.items()
         if name in _KEPT or not (name in _REMOVED or name.startswith(_REMOVED_PREFIXES))
     }
+    # Both processes must read a file's name alike.
+    if "utf8" in sys._xoptions:
+        inherited["PYTHONUTF8"] = str(sys.flags.utf8_mode)
     # Copying `os.environ` then costs the same with xdist as without.
     stand_ins = {f"NO_{name}": "" for name in _XDIST if name not in inherited}
     merged = {**stand_ins, **inherited, **_SET, **engine.pinned_variables()}

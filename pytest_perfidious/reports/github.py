@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from pytest_perfidious.gate.filenames import local_path, portable_name
 from pytest_perfidious.gate.runs import Report
 from pytest_perfidious.reports import contents, markdown
 
@@ -23,8 +24,9 @@ def publish(report: Report, root: Path) -> list[str]:
     lines = [_command("error", problem, title="Performance") for problem in report.problems]
     for result in contents.failures(report)[:ANNOTATIONS]:
         place = {}
-        if (file := (root / result.file).resolve()).is_relative_to(workspace):
-            place = {"file": file.relative_to(workspace).as_posix(), "line": str(result.line or 1)}
+        if (file := (root / local_path(result.file)).resolve()).is_relative_to(workspace):
+            name = portable_name(file.relative_to(workspace))
+            place = {"file": name, "line": str(result.line or 1)}
         lines.append(_command("error", result.failure or "", **place, title=result.key))
     del lines[ANNOTATIONS:]
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):

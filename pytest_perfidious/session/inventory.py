@@ -9,12 +9,13 @@ from typing import Any
 
 import pytest
 
+from pytest_perfidious.gate.filenames import portable_name
 from pytest_perfidious.measuring.marks import name_in_file
 
 
 @cache
 def file_name(path: Path, root: Path) -> str:
-    return Path(os.path.relpath(path, root)).as_posix()
+    return portable_name(Path(os.path.relpath(path, root)))
 
 
 def gated_id(item: pytest.Item) -> str:

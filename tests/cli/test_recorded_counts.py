@@ -187,14 +187,15 @@ def test_bad_input_is_one_message_and_changes_nothing(suite, perfidious, argumen
     assert suite.files() == before
 
 
-def test_accept_names_the_remedy_if_the_locale_cannot_encode_a_file(suite):
+def test_accept_takes_a_file_that_the_locale_cannot_spell(suite):
     report = suite.report("new.json", {"tests/test_é.py::test_a": M, A: M})
     command = [sys.executable, "-m", "pytest_perfidious", "accept", report]
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
-    assert done.returncode == 2 and "PYTHONUTF8=1" in done.stderr and not suite.files()
+    assert subprocess.run(command, env=ascii_only).returncode == 0
+    accepted = suite.files()
+    assert any("test_é.py.json" in str(name) for name in accepted)
     assert subprocess.run(command, env=ascii_only | {"PYTHONUTF8": "1"}).returncode == 0
-    assert suite.counts() == {A: M}
+    assert suite.files() == accepted and suite.counts() == {A: M}
 
 
 def test_with_no_command_it_lists_them(capsys):

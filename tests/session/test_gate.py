@@ -145,6 +145,19 @@ def test_prune_spares_tests_that_collection_left_out(saved, selection):
     assert "1 passed" in run and set(saved.entries()) == {"test_body", "test_call"}
 
 
+def test_a_file_has_the_same_entries_in_a_locale_that_cannot_spell_it(project):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    project.write("é/test_é.py", SPIN, TWO_TESTS)
+    project.write("é/test_ü.py", SPIN, TWO_TESTS)
+    assert project.run("--perf-save").status == 0
+    before = project.baselines()
+    # pytest's own cache cannot store such a name.
+    options = ["-p", "no:cacheprovider", "--ignore=é/test_ü.py"]
+    run = project.run("--perf-save", "--perf-prune", *options, env=ascii_only)
+    assert run.statuses == {"test_body": "ok", "test_call": "ok"}
+    assert project.baselines() == before
+
+
 def test_unsteady_test_is_named_and_raises_no_alarm(project):
     counter = project.write("runs", "")
     body = f"""
