@@ -4,6 +4,7 @@ import ctypes
 import json
 import mmap
 import re
+from collections import Counter
 
 import pytest
 
@@ -59,7 +60,7 @@ def test_random_branches_miss_half_the_time_and_steady_ones_never(native):
     assert random == pytest.approx(200_000, rel=0.05)
 
 
-# Both tools run this very program, so that the body starts with the same heap.
+# A fork inherits Cachegrind's counts and writes a file of its own, so each part runs in one.
 PROGRAM = """
 import ctypes, gc, json, os, sys, zlib
 from pytest_perfidious.counters.emulated import EmulatedEngine
@@ -69,45 +70,50 @@ table = (ctypes.c_long * (1 << 21))()
 numbers = list(range(100_000))
 records = [{"id": n, "name": f"w{n}", "tags": ["x", n / 7, None]} for n in range(10_000)]
 body = {
-    "nothing": lambda: None,
     "scatter": lambda: scatter(table, *map(ctypes.c_long, (len(table), 500_000))),
     "python": lambda: (sum(numbers), max(numbers), zlib.crc32(table)),
     "json": lambda: json.loads(json.dumps(records)),
 }[sys.argv[2]]
-engine = EmulatedEngine()
-counter = engine.open(engine.events())
-if sys.argv[3] == "ours":
-    counter.enable(); body(); counter.disable()
-    print(json.dumps(counter.read().values), flush=True)
-else:
-    body()
-os._exit(0)
+if "engine" in sys.argv:
+    engine = EmulatedEngine()
+    counter = engine.open(engine.events())
+for part in sys.argv[3:]:
+    if not os.fork():
+        result = os.getpid()
+        if part == "engine":
+            counter.enable(); body(); counter.disable()
+            result = counter.read().values
+        elif part == "body":
+            body()
+        print(json.dumps(result), flush=True)
+        os._exit(0)
+    os.wait()
 """
 
 
-@pytest.fixture(scope="module")
-def cachegrind(native, tmp_path_factory):
-    """Gives Cachegrind's counts for a workload, less those of starting."""
-    output = tmp_path_factory.mktemp("cachegrind") / "out"
+def cachegrind_totals(path):
+    names, counts = re.findall(r"^(?:events|summary): (.*)", path.read_text(), re.MULTILINE)
+    return Counter(dict(zip(names.split(), map(int, counts.split()), strict=True)))
+
+
+@pytest.mark.parametrize(
+    "workload", ["scatter", "python", pytest.param("json", marks=pytest.mark.slow)]
+)
+def test_data_cache_misses_agree_with_cachegrind(native, tmp_path, workload):
     command = [need("valgrind"), "--tool=cachegrind", "--cache-sim=yes", "--I1=32768,8,64"]
-    command += ["--D1=32768,8,64", "--LL=8388608,16,64", f"--cachegrind-out-file={output}"]
+    command += ["--D1=32768,8,64", "--LL=8388608,16,64", f"--cachegrind-out-file={tmp_path}/%p"]
 
-    def totals(workload):
-        python(PROGRAM, native.path, workload, "them", prefix=command, env=pinned())
-        names, counts = re.findall(r"^(?:events|summary): (.*)", output.read_text(), re.MULTILINE)
-        return dict(zip(names.split(), map(int, counts.split()), strict=True))
+    def run(*parts, prefix=()):
+        output = python(PROGRAM, native.path, workload, *parts, prefix=prefix, env=pinned())
+        return list(map(json.loads, output.splitlines()))
 
-    start_up = totals("nothing")
-    return lambda workload: {name: n - start_up[name] for name, n in totals(workload).items()}
-
-
-@pytest.mark.parametrize("workload", ["scatter", "python", "json"])
-def test_data_cache_misses_agree_with_cachegrind(native, cachegrind, workload):
-    # Valgrind puts the stack and the mappings elsewhere. JSON's conflict misses depend on where
-    # they are, so the engine is given the same addresses by a Valgrind that measures nothing.
-    prefix = [need("valgrind"), "--tool=none"] if workload == "json" else []
-    ours = json.loads(python(PROGRAM, native.path, workload, "ours", prefix=prefix, env=pinned()))
-    theirs = cachegrind(workload)
+    # JSON's conflict misses depend on where the stack and the mappings are, and Valgrind moves
+    # them. So for JSON the engine runs in a fork of the same process.
+    if workload == "json":
+        start, end, ours = run("nothing", "body", "engine", prefix=command)
+    else:
+        start, end, ours = *run("nothing", "body", prefix=command), *run("engine")
+    theirs = cachegrind_totals(tmp_path / str(end)) - cachegrind_totals(tmp_path / str(start))
     data_misses = ours["cache-references"] - ours["L1-icache-load-misses"]
     assert data_misses > 100_000
     assert data_misses == pytest.approx(theirs["D1mr"] + theirs["D1mw"], rel=0.05)
