@@ -36,10 +36,12 @@ def counts(environment, cpu=None):
     return json.loads(python(PROGRAM, prefix=prefix, env=environment))
 
 
-def test_this_cpu_and_an_emulated_one_give_one_count():
+# Lookups are translated differently for each maker's CPUs.
+@pytest.mark.parametrize("cpu", ["Haswell", "EPYC"])
+def test_this_cpu_and_an_emulated_one_give_one_count(cpu):
     if pinning.level() != "x86-64-v3":
         pytest.skip("needs an x86-64-v3 CPU")
-    assert counts(pinned(), "Haswell") == pytest.approx(counts(pinned()), rel=0.005)
+    assert counts(pinned(), cpu) == pytest.approx(counts(pinned()), rel=0.005)
 
 
 def test_the_callers_own_settings_are_overridden(monkeypatch):
