@@ -12,6 +12,14 @@ from tabulate import tabulate
 
 python = install("overhead", [])
 OFF = ("-p", "no:perfidious")
+COUNTED_PYTEST = """
+import sys, pytest, pytest_perfidious
+with pytest_perfidious.open("instructions") as handle:
+    handle.enable()
+    assert pytest.main(["-q", *sys.argv[1:]]) == 0
+    handle.disable()
+    print(handle.read_dict()["instructions"])
+"""
 
 
 def project(folder: Path, files: int, tests: int) -> Path:
@@ -32,6 +40,13 @@ def side_by_side(root: Path, first, second, repeats: int) -> tuple[float, float]
         for _ in range(repeats)
     ]
     return min(pair[0] for pair in times), min(pair[1] for pair in times)
+
+
+def instructions(root: Path, options) -> int:
+    """For a difference that is smaller than the noise of a clock."""
+    command = [python, "-c", COUNTED_PYTEST, *options]
+    environment = os.environ | {"PYTHONHASHSEED": "0"}
+    return int(subprocess.check_output(command, cwd=root, env=environment).split()[-1])
 
 
 def seconds_and_megabytes(root: Path) -> tuple[float, float]:
@@ -61,6 +76,8 @@ def main(folder: Path) -> None:
     rows.append(("unused: added to pytest's start", (on - off) * 1e3, "ms"))
     off, on = side_by_side(large, OFF, (), 5)
     rows.append(("unused: added to 10,000 trivial tests", (on / off - 1) * 100, "%"))
+    share = instructions(large, ()) / instructions(large, OFF) - 1
+    rows.append(("unused: the same, in instructions", share * 100, "%"))
 
     def added(root: Path, repeats: int) -> float:
         native, measured = side_by_side(root, (), ("--perf",), repeats)
@@ -80,7 +97,7 @@ def main(folder: Path) -> None:
         ("perfidious --help", min(command_seconds("--help") for _ in range(10)) * 1e3, "ms"),
         ("perfidious list", min(command_seconds("list") for _ in range(3)) * 1e3, "ms"),
     ]
-    print(tabulate(rows, floatfmt=".1f"))
+    print(tabulate(rows, floatfmt=".2f"))
 
 
 if __name__ == "__main__":

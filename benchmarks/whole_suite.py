@@ -35,21 +35,26 @@ with tempfile.TemporaryDirectory() as temporary:
     for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm a"):
         subprocess.run(["git", *command.split()], cwd=root, check=True)
 
-    def seconds(*options, repeats=3, **keywords):
+    def seconds(*options, **keywords):
         arguments = (*COMMON, *options, *suite.paths(root))
-        runs = (run_pytest(python, root, *arguments, **keywords).check() for _ in range(repeats))
-        return min(run.seconds for run in runs)
+        return run_pytest(python, root, *arguments, **keywords).check().seconds
 
-    native = seconds("--benchmark-disable")
-    times = {
-        "native": native,
-        "--perf-save, with cycles": seconds(CYCLES, "--perf-save", repeats=1),
-        "--perf": seconds("--perf"),
-        CYCLES: seconds(CYCLES),
-        "--perf-against": seconds("--perf-against=HEAD"),
-        "pytest-codspeed": seconds("--codspeed", repeats=1, env=RUNNER, prefix=VALGRIND),
-    }
+    saving = seconds(CYCLES, "--perf-save")
+    # Taken in turn, so that a slow spell of the machine falls on all alike.
+    rounds = [
+        {
+            "native": seconds("--benchmark-disable"),
+            "--perf": seconds("--perf"),
+            CYCLES: seconds(CYCLES),
+            "--perf-against": seconds("--perf-against=HEAD"),
+            "pytest-codspeed": seconds("--codspeed", env=RUNNER, prefix=VALGRIND),
+        }
+        for _ in range(3)
+    ]
 
+times = {run: min(each[run] for each in rounds) for run in rounds[0]}
+times["--perf-save, with cycles"] = saving
+native = times["native"]
 rows = [(run, time, time / native, times["pytest-codspeed"] / time) for run, time in times.items()]
 print(tabulate(rows, [suite.requirement, "seconds", "x native", "x faster"], floatfmt=".2f"))
 floor = 2 * times["--perf"] - native
