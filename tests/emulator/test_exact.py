@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import re
-import resource
 import struct
 import zlib
 
@@ -104,30 +103,25 @@ def test_instructions_equal_single_stepping(native, names, workload):
 
 
 @isolated
-def test_counts_do_not_depend_on_what_was_translated_ahead():
-    """Siblings start in one state, and all but the first find the server's translations."""
+def test_counts_do_not_depend_on_what_was_translated_ahead(native):
+    """Siblings start in one state, and the second finds the server's translations."""
     everything = [event.name for event in ENGINE.events()]
-    before_fork = ctypes.CFUNCTYPE(None)(ENGINE.before_fork())
-    results = mmap.mmap(-1, 4096)
-    fork, wait = ctypes.PyDLL(None).fork, ctypes.PyDLL(None).wait
+    results, faults = mmap.mmap(-1, 4096), ctypes.c_long()
+    store_new_faults = native.handle.store_new_faults
+    store_new_faults.restype = None
 
     def sibling(turn):
         ENGINE.prepare(events(*everything))
         counter = open_counter(*everything)
-        faults = resource.getrusage(0).ru_minflt
+        store_new_faults(ctypes.byref(faults))
         values = run(counter, WORKLOADS["json"])[1].values
-        faults = resource.getrusage(0).ru_minflt - faults
-        struct.pack_into("11q", results, 88 * turn, *values.values(), faults)
+        store_new_faults(ctypes.byref(faults))
+        struct.pack_into("11q", results, 88 * turn, *values.values(), faults.value)
         os._exit(0)
 
-    def is_child():
-        return fork() == 0 or wait(None) < 0
-
-    for turn in (0, 0, 0, 1):
-        if turn:
-            before_fork()
-        if is_child():
-            sibling(turn)
+    turn = Library(native.path, ctypes.PyDLL).fork_twins(ENGINE.before_fork())
+    if turn < 2:
+        sibling(turn)
     (*cold, cold_faults), (*warm, warm_faults) = struct.iter_unpack("11q", results[:176])
     assert cold[:4] == warm[:4]
     assert cold[4:] == pytest.approx(warm[4:], rel=0.02)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -271,3 +272,24 @@ long address_at_trap(void) {
     return seen;
 }
 #endif
+
+/* Forks twice, with `between` called in between, and waits for each child. Returns 0 in the first
+ * child, 1 in the second and 2 in the parent. No Python runs, so both start in one state. */
+long fork_twins(void (*between)(void)) {
+    for (long turn = 0; turn < 2; turn++) {
+        if (turn) between();
+        pid_t child = fork();
+        if (!child) return turn;
+        waitpid(child, NULL, 0);
+    }
+    return 2;
+}
+
+/* The page faults since the last call. Returning them would change Python's heap with their size. */
+void store_new_faults(long *faults) {
+    static long earlier;
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    *faults = usage.ru_minflt - earlier;
+    earlier = usage.ru_minflt;
+}
