@@ -1,6 +1,7 @@
 """Builds the native test programs, and runs code under the engine in a process of its own."""
 
 import ctypes
+import gc
 import os
 import pickle
 import platform
@@ -127,6 +128,8 @@ def in_fork(function, /, *arguments, **keywords):
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(120)
+            # A collection of what earlier tests left could fall in a count, and cost millions.
+            gc.freeze()
             try:
                 outcome = None, function(*arguments, **keywords)
             except pytest.skip.Exception as skipped:
